@@ -1,0 +1,30 @@
+"""Readable phenotypes from health records."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that `phenoloom --help` loads no numerical library.
+_HOMES = {
+    "Cooccurrence": "core.cooccurrence",
+    "InputError": "core.errors",
+    "KimCP": "static",
+    "NonNegativeCP": "static",
+    "SWoTTeD": "temporal",
+    "Sequences": "core.sequences",
+    "SupervisedCP": "static",
+    "load_model": "study.models",
+    "run": "study.running",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,80 @@
+"""The stays under study, their events, and the account of what was left out."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from phenoloom.core.options import DataOptions
+from phenoloom.core.ragged import take_rows
+from phenoloom.core.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class Stage:
+    """What remained after one inclusion rule."""
+
+    rule: str
+    stays: int
+    patients: int
+
+
+@dataclass(frozen=True)
+class Flow:
+    """Where every event row went: `rows_read == rows_kept + sum(rows_dropped.values())`."""
+
+    source: str
+    stages: tuple[Stage, ...]
+    rows_read: int
+    rows_dropped: dict[str, int]
+    rows_adjusted: dict[str, int]  # rows that were kept under a stated rule, such as an end before its start
+    stay_notes: dict[str, int]  # kept stays that deserve a mention, such as those of a site with no drugs
+
+    @property
+    def rows_kept(self) -> int:
+        return self.rows_read - sum(self.rows_dropped.values())
+
+
+@dataclass(frozen=True)
+class Events:
+    """One entry a kept row, in time order within each stay. Stay i owns `offsets[i]:offsets[i + 1]`."""
+
+    offsets: np.ndarray
+    code: np.ndarray  # positions in the cohort's vocabulary
+    first_step: np.ndarray  # 0 in a static cohort
+    last_step: np.ndarray  # inclusive
+
+    def take(self, rows: np.ndarray) -> "Events":
+        offsets, entries = take_rows(self.offsets, rows)
+        return Events(offsets, self.code[entries], self.first_step[entries], self.last_step[entries])
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """Prepared stays with all their codes. Which codes a model uses is learnt later, on training stays.
+
+    `stays` has the columns `patient_id` and `stay_id` (text), `steps` (at least 1), `outcome` (0, 1, or NaN
+    where unknown), and `age`, `sex`, `site` and `split` (null where the source lacks them).
+    """
+
+    stays: pa.Table
+    events: Events
+    codes: Vocabulary
+    flow: Flow
+    options: DataOptions  # with every default filled in
+    true_rate: float | None = None  # the outcome's rate before sampling, if stays were sampled by outcome
+
+    def __len__(self) -> int:
+        return self.stays.num_rows
+
+    def take(self, rows: np.ndarray) -> "Cohort":
+        return replace(self, stays=self.stays.take(rows), events=self.events.take(rows))
+
+    @property
+    def outcome(self) -> np.ndarray:
+        return self.stays["outcome"].to_numpy()
+
+    @property
+    def patients(self) -> np.ndarray:
+        """A number for each stay's patient, to group folds by."""
+        return self.stays["patient_id"].combine_chunks().dictionary_encode().indices.to_numpy()

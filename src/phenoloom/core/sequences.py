@@ -1,0 +1,189 @@
+"""The sparse patients x codes x steps tensor, with stays of any length."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from phenoloom.core.errors import InputError
+from phenoloom.core.ragged import as_rows, offsets_of, owners, take_rows
+
+
+@dataclass(frozen=True, eq=False)
+class Sequences:
+    """Events by stay, code and step. Stay i owns the entries `offsets[i]:offsets[i + 1]`.
+
+    Entries are sorted by code, then step. An entry whose value is NaN is a cell that was not observed;
+    one whose code is `WHOLE_STEP` hides every code of its step.
+    """
+
+    WHOLE_STEP = -1
+
+    offsets: np.ndarray
+    codes: np.ndarray
+    steps: np.ndarray
+    values: np.ndarray
+    lengths: np.ndarray
+    n_codes: int
+
+    @classmethod
+    def from_events(
+        cls, stays: Any, codes: Any, steps: Any, *, lengths: Any, n_codes: int, values: Any = None
+    ) -> "Sequences":
+        """From one entry an event. Without `values` a cell is 0 or 1; with them, repeats are summed."""
+        lengths = np.asarray(lengths, dtype=np.int32)
+        if (lengths < 1).any():
+            raise InputError(f"patient {np.argmin(lengths)} has no steps; a stay needs at least one")
+        stays, codes, steps = (np.asarray(index, dtype=np.int64) for index in (stays, codes, steps))
+        amounts = np.ones(len(stays)) if values is None else np.asarray(values, dtype=np.float64)
+        if not stays.shape == codes.shape == steps.shape == amounts.shape:
+            raise InputError("stays, codes, steps and values must be equally long")
+
+        def refuse(faulty: np.ndarray, fault: str) -> None:
+            if faulty.any():
+                at = np.argmax(faulty)
+                cell = f"patient {stays[at]}, code {codes[at]}, step {steps[at]}"
+                raise InputError(f"{cell}: {fault.format(amounts[at])}")
+
+        refuse((stays < 0) | (stays >= len(lengths)), f"there are only {len(lengths)} patients")
+        refuse((codes < 0) | (codes >= n_codes), f"there are only {n_codes} codes")
+        refuse((steps < 0) | (steps >= lengths[stays]), "the step lies outside the stay")
+        refuse(~np.isfinite(amounts) | (amounts < 0), "{:g} is not a finite, non-negative value")
+        present = amounts > 0
+        merged = cls._merge(
+            stays[present], codes[present], steps[present], amounts[present], lengths, n_codes
+        )
+        if values is None:
+            merged.values[:] = 1
+        return merged
+
+    @classmethod
+    def from_arrays(cls, stays: Iterable[Any], mask: Iterable[Any] | None = None) -> "Sequences":
+        """From a (patients, codes, steps) array, or a list of (codes, steps) arrays, dense or sparse.
+
+        `mask` holds, for each stay, True where it was observed: one flag a step, or one a cell.
+        """
+        if isinstance(stays, np.ndarray) and stays.ndim == 3 and mask is None:
+            where = np.nonzero(stays)
+            lengths = np.full(len(stays), stays.shape[2])
+            return cls.from_events(*where, values=stays[where], lengths=lengths, n_codes=stays.shape[1])
+        matrices = [stay if sparse.issparse(stay) else np.asarray(stay) for stay in stays]
+        if not matrices:
+            raise InputError("there are no patients")
+        masks = [None] * len(matrices) if mask is None else list(mask)
+        if len(masks) != len(matrices):
+            raise InputError(f"the mask has {len(masks)} patients, and the data {len(matrices)}")
+        events, hidden = [], []
+        for patient, (matrix, observed) in enumerate(zip(matrices, masks, strict=True)):
+            if matrix.ndim != 2 or matrix.shape[0] != matrices[0].shape[0]:
+                raise InputError(
+                    f"patient {patient} has shape {matrix.shape}; all need (codes, steps), with equal codes"
+                )
+            code, step, value = _entries(matrix)
+            if observed is not None:
+                observed = np.asarray(observed, dtype=bool)
+                if observed.shape not in (matrix.shape, matrix.shape[1:]):
+                    raise InputError(
+                        f"patient {patient}: a mask of {observed.shape} for data of {matrix.shape}"
+                    )
+                seen = np.broadcast_to(observed, matrix.shape)[code, step]
+                code, step, value = code[seen], step[seen], value[seen]
+                rows, columns = np.nonzero(~np.atleast_2d(observed))
+                rows = rows if observed.ndim == 2 else np.full(len(rows), cls.WHOLE_STEP)
+                hidden.append((np.full(len(rows), patient), rows, columns))
+            events.append((np.full(len(code), patient), code, step, value))
+        *cells, values = map(np.concatenate, zip(*events, strict=True))
+        lengths = np.array([matrix.shape[1] for matrix in matrices])
+        built = cls.from_events(*cells, values=values, lengths=lengths, n_codes=matrices[0].shape[0])
+        return built.hide(*map(np.concatenate, zip(*hidden, strict=True))) if hidden else built
+
+    @classmethod
+    def _merge(
+        cls,
+        stays: np.ndarray,
+        codes: np.ndarray,
+        steps: np.ndarray,
+        values: np.ndarray,
+        lengths: np.ndarray,
+        n_codes: int,
+    ) -> "Sequences":
+        longest = int(lengths.max(initial=1))
+        keys = (stays * (n_codes + 1) + codes + 1) * longest + steps
+        order = np.argsort(keys, kind="stable")
+        firsts = np.flatnonzero(np.diff(keys[order], prepend=-1))
+        totals = np.add.reduceat(values[order], firsts).astype(np.float32)
+        kept = order[firsts]
+        offsets = offsets_of(np.bincount(stays[kept], minlength=len(lengths)))
+        return cls(
+            offsets, codes[kept].astype(np.int32), steps[kept].astype(np.int32), totals, lengths, n_codes
+        )
+
+    def hide(self, stays: np.ndarray, codes: np.ndarray, steps: np.ndarray) -> "Sequences":
+        """A copy in which the given cells count as not observed."""
+        mine = (self.stays, self.codes, self.steps, self.values)
+        theirs = (stays, codes, steps, np.full(len(stays), np.nan))
+        stays, codes, steps, values = (np.concatenate(pair) for pair in zip(mine, theirs, strict=True))
+        slots = offsets_of(self.lengths)[stays] + steps
+        whole = codes == self.WHOLE_STEP
+        kept = whole | ~np.isin(slots, slots[whole])
+        return self._merge(stays[kept], codes[kept], steps[kept], values[kept], self.lengths, self.n_codes)
+
+    def first(self, n_steps: int | np.ndarray) -> "Sequences":
+        """Each stay up to `n_steps` steps."""
+        lengths = np.minimum(self.lengths, n_steps).astype(np.int32)
+        kept = self.steps < lengths[self.stays]
+        offsets = offsets_of(kept)[self.offsets]
+        return Sequences(
+            offsets, self.codes[kept], self.steps[kept], self.values[kept], lengths, self.n_codes
+        )
+
+    @property
+    def stays(self) -> np.ndarray:
+        """The stay of each entry."""
+        return owners(self.offsets)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return len(self), self.n_codes, int(self.lengths.max(initial=0))
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def __getitem__(self, key: object) -> "Sequences":
+        rows = as_rows(key, len(self))
+        offsets, at = take_rows(self.offsets, rows)
+        return Sequences(
+            offsets, self.codes[at], self.steps[at], self.values[at], self.lengths[rows], self.n_codes
+        )
+
+    def __repr__(self) -> str:
+        return f"Sequences({len(self)} stays, {self.n_codes} codes, {int((self.values > 0).sum())} events)"
+
+    def to_arrays(self) -> list[np.ndarray]:
+        """A dense (codes, steps) array a stay, with NaN where nothing was observed."""
+        arrays = []
+        for length, begin, end in zip(self.lengths, self.offsets[:-1], self.offsets[1:], strict=True):
+            codes, steps = self.codes[begin:end], self.steps[begin:end]
+            array = np.zeros((self.n_codes, length), dtype=np.float32)
+            array[codes, steps] = self.values[begin:end]
+            array[:, steps[codes == self.WHOLE_STEP]] = np.nan
+            arrays.append(array)
+        return arrays
+
+
+def _entries(matrix: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    if sparse.issparse(matrix):
+        return sparse.find(matrix)
+    codes, steps = np.nonzero(matrix)
+    return codes, steps, matrix[codes, steps]
+
+
+def as_sequences(X: Any, mask: Any = None) -> Sequences:
+    """Whatever a temporal model accepts, as `Sequences`."""
+    if not isinstance(X, Sequences):
+        return Sequences.from_arrays(X, mask)
+    if mask is not None:
+        raise InputError("a mask goes with arrays; to hide cells of a Sequences, use its hide method")
+    return X

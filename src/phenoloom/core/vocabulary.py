@@ -1,0 +1,35 @@
+"""Codes and their readable labels."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """An ordered list of codes. A code is identified by its domain and its text, never by its label."""
+
+    domains: tuple[str, ...]
+    codes: tuple[str, ...]
+    labels: tuple[str, ...]
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def take(self, positions: Iterable[int]) -> "Vocabulary":
+        chosen = list(positions)
+        return Vocabulary(
+            *(tuple(column[i] for i in chosen) for column in (self.domains, self.codes, self.labels))
+        )
+
+    def by_domain(self) -> dict[str, np.ndarray]:
+        """The positions of each domain's codes, with domains in order of first appearance."""
+        domains = np.array(self.domains, dtype=object)
+        return {domain: np.flatnonzero(domains == domain) for domain in dict.fromkeys(self.domains)}
+
+    def locate(self, other: "Vocabulary") -> np.ndarray:
+        """Where each code of `other` stands in this vocabulary, or -1."""
+        positions = {key: i for i, key in enumerate(zip(self.domains, self.codes, strict=True))}
+        keys = zip(other.domains, other.codes, strict=True)
+        return np.array([positions.get(key, -1) for key in keys], dtype=np.int64)

@@ -1,0 +1,1 @@
+"""Compiled kernels, mapped over fixed blocks of patients."""

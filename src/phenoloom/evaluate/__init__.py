@@ -1,0 +1,1 @@
+"""Measures, cross-validation, rank choice and stability."""

@@ -1,0 +1,1 @@
+"""From records to a cohort, a vocabulary and tensors."""

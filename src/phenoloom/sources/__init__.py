@@ -1,0 +1,1 @@
+"""Descriptions of data sources, and the one reader that runs them."""

@@ -1,0 +1,1 @@
+"""Phenotypes of codes that occur together."""

@@ -1,0 +1,1 @@
+"""Phenotypes that unfold over several steps."""

@@ -1,0 +1,26 @@
+import numpy as np
+import pytest
+
+from phenoloom.engine.workers import Workers, thread_count
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2, 5])
+def test_sums_are_taken_in_block_order(n_jobs):
+    rng = np.random.default_rng(0)
+    blocks = [rng.normal(size=4) * 10.0 ** rng.integers(-9, 9) for _ in range(100)]
+    with Workers(n_jobs) as workers:
+        scaled, count = workers.sum(lambda block, factor: (block * factor, 1), blocks, 3.0)
+        assert workers.map(np.sum, blocks) == [block.sum() for block in blocks]
+    assert count == 100
+    np.testing.assert_array_equal(scaled, sum(block * 3.0 for block in blocks))
+
+
+def test_an_error_in_a_block_reaches_the_caller():
+    with Workers(2) as workers, pytest.raises(ZeroDivisionError):
+        workers.map(lambda block: 1 / block, [1, 2, 0, 3])
+
+
+def test_default_threads_respect_the_limit_that_joblib_sets(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    assert thread_count(None) == 1
+    assert thread_count(3) == 3
