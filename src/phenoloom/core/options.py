@@ -19,3 +19,15 @@ class DataOptions:
     sites: tuple[str, ...] = ()
     exclude_sites: tuple[str, ...] = ()
     preset: str | None = None
+    unit: str | None = None  # "stay" or "patient"
+    min_age: float | None = None
+    max_age: float | None = None
+    min_stay: str | None = None  # a duration, such as "2d"
+    max_stay: str | None = None
+    first_stay: bool = False
+    index_time: str | None = None  # a file of ids and the times at which their windows open
+    cohort_id: int | None = None  # a row of OMOP's cohort_definition
+    group: Mapping[str, str] = field(default_factory=dict)  # domain -> grouping
+    date_order: str | None = None  # "dmy" or "mdy"
+    encoding: str | None = None
+    seed: int = 0
