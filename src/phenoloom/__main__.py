@@ -1,0 +1,3 @@
+from phenoloom.cli import main
+
+main()

@@ -1,0 +1,135 @@
+"""The commands. Each imports its work only when it runs, so that `--help` is instant."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from phenoloom import __version__
+from phenoloom.cli.options import COHORT, MODEL, PREPARATION, taking
+from phenoloom.cli.terminal import working
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,  # they would print local variables, and so patients' data
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+Data = Annotated[
+    str,
+    typer.Argument(
+        metavar="DATA",
+        help="A folder (eICU, MIMIC-III, MIMIC-IV, OMOP, MEDS), a database URL or an event table.",
+    ),
+]
+Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder to write.")]
+Config = Annotated[Path | None, typer.Option(metavar="study.toml", help="Every option, as a file.")]
+Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, metavar="N", help="Seed of every random choice.")]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"phenoloom {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Readable phenotypes from health records. Start with: phenoloom demo --out demo"""
+
+
+@app.command()
+def demo(
+    out: Out = Path("demo"),
+    patients: Annotated[int, typer.Option(min=200, max=2_000_000, metavar="N", help="Cohort size.")] = 3000,
+    seed: Seed = 0,
+) -> None:
+    """Fit both models to a synthetic ICU cohort."""
+    with working() as progress:
+        from phenoloom.study.examples import write_demo
+
+        summary = write_demo(out, n_patients=patients, seed=seed, progress=progress)
+    typer.echo(summary)
+
+
+@app.command()
+@taking(PREPARATION, COHORT)
+def inspect(data: Data, config: Config = None, **settings: Any) -> None:
+    """Show what would be read, and what left out."""
+    with working() as progress:
+        from phenoloom.study.inspecting import inspect_data
+
+        account = inspect_data(data, config=config, progress=progress, **settings)
+    typer.echo(account)
+
+
+@app.command()
+@taking(MODEL, PREPARATION, COHORT)
+def run(data: Data, out: Out, config: Config = None, **settings: Any) -> None:
+    """Find phenotypes; write scores, model and report."""
+    with working() as progress:
+        from phenoloom.study.running import run
+
+        result = run(data, out=out, config=config, progress=progress, **settings)
+    typer.echo(f"{result}\nReport: {out / 'report.html'}")
+
+
+@app.command()
+@taking(COHORT)
+def apply(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model.npz, or the folder of a run.")],
+    data: Data,
+    out: Out,
+    beside: Annotated[
+        Path | None, typer.Option(metavar="MODEL", help="Show another model's phenotypes beside these.")
+    ] = None,
+    **settings: Any,
+) -> None:
+    """Score another cohort with a saved model."""
+    with working() as progress:
+        from phenoloom.study.applying import apply
+
+        result = apply(model, data, out=out, beside=beside, progress=progress, **settings)
+    typer.echo(f"{result}\nReport: {out / 'report.html'}")
+
+
+@app.command()
+def report(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder of an earlier run or apply.")],
+    names: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A table of phenotype and name. Default: DIR/names.csv."),
+    ] = None,
+    beside: Annotated[
+        Path | None, typer.Option(metavar="MODEL", help="Show another model's phenotypes beside these.")
+    ] = None,
+) -> None:
+    """Redraw a report with new names, without refitting."""
+    with working():
+        from phenoloom.study.redrawing import redraw
+
+        redraw(folder, names=names, beside=beside)
+    typer.echo(f"Report: {folder / 'report.html'}")
+
+
+@app.command()
+def simulate(
+    out: Out,
+    model: Annotated[str, typer.Option(metavar="static|temporal", help="The kind to plant.")] = "static",
+    patients: Annotated[int, typer.Option(min=1, max=10_000_000, metavar="N", help="Cohort size.")] = 1000,
+    rank: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="Phenotypes to plant.")] = 5,
+    window: Annotated[int, typer.Option(min=1, max=100, metavar="N", help="Steps in a temporal one.")] = 3,
+    seed: Seed = 0,
+) -> None:
+    """Write an event table with planted phenotypes."""
+    with working():
+        from phenoloom.study.examples import write_simulation
+
+        summary = write_simulation(out, model=model, n_patients=patients, rank=rank, window=window, seed=seed)
+    typer.echo(summary)

@@ -1,0 +1,78 @@
+"""The settings as command-line options, declared once for all the commands that take them."""
+
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+# name: (placeholder, help). No placeholder makes a switch. Values stay text here: `Settings` checks them.
+Options = dict[str, tuple[str | None, str]]
+
+MODEL: Options = {
+    "model": ("static|temporal", "Codes that occur together (default), or patterns over time."),
+    "rank": ("N|auto", "Number of phenotypes. Default 10."),
+    "window": ("N|auto", "Steps in a temporal phenotype. Default 3."),
+    "distinctness": ("0..1", "From best prediction (0) to phenotypes that share the fewest codes (1)."),
+    "max_gap": ("N", "Idle steps allowed inside an occurrence of a temporal phenotype. Default 0."),
+    "learn_lengths": (None, "Let each temporal phenotype learn its length, up to --window."),
+    "loss": ("NAME", "Loss of the temporal model: bernoulli (default), poisson or squared."),
+    "background": (None, "Keep ubiquitous codes out of temporal phenotypes. Default on."),
+    "folds": ("N", "Folds for held-out scores and stability. Default 5."),
+    "names": ("FILE", "A table of phenotype and name."),
+}
+PREPARATION: Options = {
+    "observe": ("24h|48h|stay", "Which events count. Default: 24h with an outcome, stay without."),
+    "step": ("1d|6h|event", "Length of one step of the temporal model. Default 1d."),
+    "domains": ("A,B", "Kinds of code to use, such as diagnosis,drug."),
+    "max_codes": ("N", "Keep only the most frequent codes."),
+    "unit": ("stay|patient", "What one row of the study is."),
+    "preset": ("kim2017", "The cohort, model and analyses of Kim et al. 2017."),
+}
+COHORT: Options = {
+    "outcome": (
+        "mortality|FILE",
+        "The source's own outcome, or a table of patient_id or stay_id, and outcome.",
+    ),
+    "min_patients": ("N", "Leave out codes of fewer patients, and hide smaller counts. Default 11."),
+    "sites": ("A,B", "Keep only these sites."),
+    "exclude_sites": ("A,B", "Leave out these sites."),
+    "min_age": ("YEARS", "Youngest age kept."),
+    "max_age": ("YEARS", "Oldest age kept."),
+    "min_stay": ("DURATION", "Shortest stay kept, such as 2d."),
+    "max_stay": ("DURATION", "Longest stay kept."),
+    "first_stay": (None, "Keep only each patient's first stay."),
+    "index_time": ("FILE", "A table of ids and the times at which their windows open."),
+    "cohort_id": ("N", "Keep one cohort of an OMOP database."),
+    "group": ("DOMAIN=RULE,...", "Roll codes up: category, ccs, prefix:N, ancestor:..., none or a map file."),
+    "source": ("NAME", "Override the source that was recognised."),
+    "columns": ("code=ITEM,...", "Name the columns of an event table."),
+    "date_order": ("dmy|mdy", "How to read a date such as 01/02/2024."),
+    "encoding": ("NAME", "Encoding of text files. Default UTF-8."),
+    "seed": ("N", "Seed of every random choice. Default 0."),
+    "jobs": ("N", "Threads. Default: every core."),
+}
+
+
+def taking(*groups: Options) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command these options in place of its `**settings`."""
+
+    def decorate(command: Any) -> Any:
+        signature = inspect.signature(command)
+        own = [item for item in signature.parameters.values() if item.kind is not item.VAR_KEYWORD]
+        added = [_parameter(name, *details) for group in groups for name, details in group.items()]
+        command.__signature__ = signature.replace(parameters=own + added)
+        command.__annotations__ = {item.name: item.annotation for item in own + added}
+        return command
+
+    return decorate
+
+
+def _parameter(name: str, placeholder: str | None, text: str) -> inspect.Parameter:
+    flag = name.replace("_", "-")
+    annotation: Any
+    if placeholder is None:
+        annotation = Annotated[bool | None, typer.Option(f"--{flag}/--no-{flag}", help=text)]
+    else:
+        annotation = Annotated[str | None, typer.Option(f"--{flag}", metavar=placeholder, help=text)]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)

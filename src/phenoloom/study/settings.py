@@ -1,0 +1,185 @@
+"""Every setting of a study, and its file `study.toml`. Loads no numerical library."""
+
+import os
+import tomllib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields, replace
+from difflib import get_close_matches
+from numbers import Integral, Real
+from pathlib import Path
+from types import UnionType
+from typing import Any, Literal, Self, Union, get_args, get_origin, get_type_hints
+
+from phenoloom.core.errors import InputError
+from phenoloom.core.options import DataOptions
+
+_LIMITS = {
+    "rank": (1, 1000),
+    "window": (1, 100),
+    "max_gap": (0, 100),
+    "folds": (2, 50),
+    "distinctness": (0, 1),
+    "seed": (0, 2**31 - 1),
+    "min_patients": (1, 10**9),
+}
+_TEMPORAL_ONLY = ("step", "window", "max_gap", "learn_lengths", "loss")
+_MAY_NAME_A_FILE = ("outcome", "index_time", "names")
+_KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+
+
+@dataclass(frozen=True)
+class Settings(DataOptions):
+    """How to prepare the data and what to fit. `docs/command.md` explains each field."""
+
+    model: Literal["static", "temporal"] = "static"
+    rank: int | Literal["auto"] = 10
+    distinctness: float | None = None
+    window: int | Literal["auto"] | None = None
+    max_gap: int = 0
+    learn_lengths: bool = False
+    loss: Literal["bernoulli", "poisson", "squared"] | None = None
+    background: bool = True
+    folds: int | None = None
+    names: str | None = None
+    jobs: int | None = None
+
+    @classmethod
+    def gather(cls, config: str | os.PathLike[str] | None = None, **given: Any) -> Self:
+        """The settings of a file, overridden by those given. `None` counts as not given."""
+        values = {} if config is None else _read_config(Path(config))
+        values |= _checked({name: value for name, value in given.items() if value is not None})
+        return cls(**values)
+
+    def completed(self) -> Self:
+        """With the defaults that depend on the model filled in, and contradictions refused."""
+        folds = self.folds or (10 if self.preset else 5)
+        if self.model == "temporal":
+            if self.preset:
+                raise InputError(f"--preset {self.preset} is a static study; leave out --model temporal")
+            return replace(self, step=self.step or "1d", window=self.window or 3, folds=folds)
+        for name in _TEMPORAL_ONLY:
+            if getattr(self, name):
+                raise InputError(f"--{name.replace('_', '-')} needs --model temporal")
+        if self.preset and self.distinctness is not None:
+            raise InputError(f"--distinctness does not apply to the model of --preset {self.preset}")
+        return replace(self, folds=folds)
+
+    @property
+    def data_options(self) -> DataOptions:
+        return DataOptions(**_data_fields(self))
+
+    def prepared_as(self, options: DataOptions) -> Self:
+        """These settings with the data options that a reader ended up using."""
+        return replace(self, **_data_fields(options))
+
+    def plain(self) -> dict[str, Any]:
+        """The settings that have a value, as TOML and JSON can hold them."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {
+            name: list(value) if isinstance(value, tuple) else value
+            for name, value in values.items()
+            if value is not None
+        }
+
+    def with_paths(self, convert: Any) -> Self:
+        """With `convert(path)` applied to each setting that names a file."""
+        return replace(self, **_convert_paths(self.plain(), Path(), convert))
+
+    def to_toml(self) -> str:
+        import tomli_w
+
+        heading = "# Repeat this study with: phenoloom run DATA --config study.toml --out DIR\n"
+        return heading + tomli_w.dumps(self.with_paths(Path.resolve).plain())
+
+
+def _data_fields(options: DataOptions) -> dict[str, Any]:
+    return {field.name: getattr(options, field.name) for field in fields(DataOptions)}
+
+
+def _convert_paths(values: Mapping[str, Any], folder: Path, convert: Any) -> dict[str, Any]:
+    def converted(text: str) -> str:
+        return str(convert(folder / text)) if os.path.isfile(folder / text) else text  # noqa: PTH113
+
+    paths: dict[str, Any] = {name: converted(values[name]) for name in _MAY_NAME_A_FILE if name in values}
+    if "group" in values:
+        paths["group"] = {domain: converted(rule) for domain, rule in values["group"].items()}
+    return paths
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        values = _checked(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except OSError as error:
+        raise InputError(f"cannot read the settings file {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from error
+    except (tomllib.TOMLDecodeError, InputError) as error:
+        raise InputError(f"{path}: {error}") from error
+    return values | _convert_paths(values, path.parent, Path)
+
+
+def _checked(given: Mapping[str, Any]) -> dict[str, Any]:
+    kinds, values = get_type_hints(Settings), {}
+    for key, value in given.items():
+        name = key.lower().replace("-", "_")
+        if name not in kinds:
+            hint = "".join(f"; did you mean {near!r}?" for near in get_close_matches(name, kinds, n=1))
+            raise InputError(f"there is no setting {key!r}{hint}")
+        values[name] = _coerced(name, value, kinds[name])
+        low, high = _LIMITS.get(name, (None, None))
+        if low is not None and values[name] != "auto" and not low <= values[name] <= high:
+            raise InputError(f"{name} must be from {low} to {high:,}, not {value}")
+    return values
+
+
+def _coerced(name: str, value: Any, annotation: Any) -> Any:
+    """`value` as the type of its setting. Text is read as it would be typed on the command line."""
+    kinds = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
+    wanted = []
+    for kind in kinds:
+        origin = get_origin(kind)
+        if origin is tuple:
+            return tuple(_items(value))
+        if origin is Mapping:
+            return _pairs(name, value)
+        if origin is Literal:
+            if str(value).lower() in get_args(kind):
+                return str(value).lower()
+            wanted += map(repr, get_args(kind))
+        elif kind in _KINDS:
+            if (scalar := _scalar(value, kind)) is not None:
+                return scalar
+            wanted.append(_KINDS[kind])
+    raise InputError(f"{name} must be {' or '.join(wanted)}, not {value!r}")
+
+
+def _scalar(value: Any, kind: Any) -> Any:
+    if kind is bool or isinstance(value, bool):
+        return value if kind is type(value) else None
+    if not isinstance(value, {str: os.PathLike, int: Integral, float: Real}[kind] | str):
+        return None
+    try:
+        return kind(value)
+    except ValueError:
+        return None
+
+
+def _items(value: Any) -> list[str]:
+    if isinstance(value, str) or not isinstance(value, Iterable):
+        value = str(value).split(",")
+    return [text for item in value if (text := str(item).strip())]
+
+
+def _pairs(name: str, value: Any) -> dict[str, str]:
+    if isinstance(value, Mapping):
+        return {str(key): str(item) for key, item in value.items()}
+    pairs: dict[str, str] = {}
+    for item in _items(value):
+        key, equals, text = item.partition("=")
+        if equals:
+            pairs[key.strip()] = text.strip()
+        elif pairs:  # a comma inside the last value
+            pairs[next(reversed(pairs))] += f",{item}"
+        else:
+            raise InputError(f"{name} takes NAME=VALUE pairs separated by commas, not {value!r}")
+    return pairs
