@@ -1,0 +1,209 @@
+"""The model of Kim et al. 2017, with updates that descend."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from scipy.special import expit
+
+from phenoloom.core.cooccurrence import Cooccurrence
+from phenoloom.core.outcome import check_outcome, log_losses
+from phenoloom.engine.workers import Workers
+from phenoloom.static.base import TensorModel
+from phenoloom.static.kernels import as_factor, descend
+from phenoloom.static.least_squares import (
+    CODE_SWEEPS,
+    PATIENT_SWEEPS,
+    Patients,
+    Solution,
+    checked_norm,
+    patient_blocks,
+    relative_error,
+    start_from_patients,
+    sweep,
+    unit_rows,
+)
+from phenoloom.static.similarity import checked_similarities
+
+_SMALLEST_MEMBERSHIP = 1e-6
+_SMALLEST_WEIGHT = 1e-3
+_GRADIENT_STEPS = 20
+
+
+class KimCP(TensorModel):
+    """Supervised and similarity-based CP (Kim, El-Kareh, Sun, Yu and Jiang, Scientific Reports, 2017).
+
+    Over non-negative A, B and C, and θ, it minimises
+
+        |O - [[A, B, C]]|² + ω (Σ_i -log P(y_i | A_i, θ) + c |θ|²) + μ (|S_B - B Bᵀ|² + |S_C - C Cᵀ|²)
+
+    The supervised term needs `y` and the similarity term needs `similarity`; either can be switched off by
+    a weight of 0. `weights_` holds the paper's λ. Memberships are the paper's normalised A, but always come
+    from a projection without labels, and risks from a logistic regression on that projection.
+
+    Parameters
+    ----------
+    n_components : the number of phenotypes
+    omega, mu, ridge : the paper's ω, μ and c. They depend on the scale of the data
+    max_iter, tol : stop after this many sweeps, or once the fit changes by less than `tol`.
+        `loss_curve_` holds the objective after each sweep
+    random_state, n_jobs : the seed, and the number of threads, which never changes the result
+    """
+
+    def __init__(
+        self,
+        n_components: int = 50,
+        *,
+        omega: float = 1.0,
+        mu: float = 1000.0,
+        ridge: float = 1.0,
+        max_iter: int = 200,
+        tol: float = 5e-4,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.omega = omega
+        self.mu = mu
+        self.ridge = ridge
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any = None, similarity: Any = None) -> Self:
+        """Learn phenotypes from a `Cooccurrence`.
+
+        y : (patients,), 0, 1, or NaN for unlabelled
+        similarity : one (codes, codes) matrix or None a mode, as `code_similarities` gives them
+        """
+        for name in ("omega", "mu", "ridge"):
+            self._require(name, at_least=0, at_most=1e15)
+        X = self._begin(X)
+        y = None if y is None else check_outcome(y, len(X))
+        graphs = [] if similarity is None else checked_similarities(similarity, X.shape[1:])
+        graphs = {mode: graph for mode, graph in enumerate(graphs) if graph.nnz and self.mu > 0}
+        with Workers(self.n_jobs) as workers:
+            self._finish(workers, X, y, self._solve(workers, X, y if self.omega > 0 else None, graphs))
+        return self
+
+    def _solve(
+        self, workers: Workers, X: Cooccurrence, y: np.ndarray | None, graphs: dict[int, sparse.csr_array]
+    ) -> Solution:
+        rank, norm, generator = self.n_components, checked_norm(X), self._generator()
+        blocks = patient_blocks(X, rank, y)
+        factors = [as_factor(rows.T) for rows in start_from_patients(X, rank, generator)]
+        for mode, graph in graphs.items():
+            factors[mode][:, :rank] = _clusters(graph, factors[mode][:, :rank])
+
+        def update_codes(mode: int, gram: np.ndarray, target: np.ndarray) -> None:
+            if mode in graphs:
+                columns = factors[mode][:, :rank]
+                columns[:] = descend_quartic(columns, gram, target[:, :rank], graphs[mode], self.mu)
+            else:
+                descend(factors[mode], gram, target.astype(np.float32), CODE_SWEEPS)
+
+        theta = np.zeros(rank + 1)
+        errors: list[float] = []
+        objectives: list[float] = []
+        converged = False
+        while len(errors) < self.max_iter and not converged:
+            setting = theta, self.omega
+            excess, lengths = sweep(workers, blocks, factors, rank, supervised_rows, setting, update_codes)
+            objective = norm + excess
+            objective += self.mu * sum(_mismatch(graph, factors[m][:, :rank]) for m, graph in graphs.items())
+            if y is not None:
+                theta, loss = self._update_theta(workers, blocks, theta)
+                objective += self.omega * loss
+            errors.append(relative_error(excess, norm))
+            objectives.append(objective)
+            converged = len(errors) > 1 and abs(errors[-2] - errors[-1]) < self.tol
+
+        weights = lengths * np.prod([np.linalg.norm(factor[:, :rank], axis=0) for factor in factors], axis=0)
+        components = [unit_rows(factor.T[:rank]) for factor in factors]
+        return Solution([c * (c >= _SMALLEST_WEIGHT) for c in components], weights, objectives, converged)
+
+    def _update_theta(
+        self, workers: Workers, blocks: list[Patients], theta: np.ndarray
+    ) -> tuple[np.ndarray, float]:
+        """A Newton step on Eq. 7, halved until it descends. The intercept is not penalised."""
+        ridge = np.r_[np.full(len(theta) - 1, self.ridge), 0]
+        loss, gradient, hessian = workers.sum(_logistic, blocks, theta, True)
+        loss += ridge @ theta**2
+        step = np.linalg.lstsq(hessian + np.diag(2 * ridge), gradient + 2 * ridge * theta)[0]
+        for halvings in range(10):
+            trial = theta - step / 2**halvings
+            trial_loss = workers.sum(_logistic, blocks, trial, False)[0] + ridge @ trial**2
+            if trial_loss <= loss:
+                return trial, float(trial_loss)
+        return theta, float(loss)
+
+    def _memberships(self, workers: Workers, X: Cooccurrence) -> np.ndarray:
+        memberships = super()._memberships(workers, X) / np.where(self.weights_ > 0, self.weights_, 1)
+        return memberships * (memberships >= _SMALLEST_MEMBERSHIP)
+
+
+def supervised_rows(
+    block: Patients, gram: np.ndarray, target: np.ndarray, setting: tuple[np.ndarray, float]
+) -> None:
+    """Lower Eq. 3. The logistic curvature is at most 1/4, which gives all labelled rows one Gram matrix."""
+    if block.y is None:
+        descend(block.loadings, gram, target, PATIENT_SWEEPS)
+        return
+    theta, omega = setting
+    rank, slopes, labelled = len(gram), theta[:-1], ~np.isnan(block.y)
+    scores = block.loadings[labelled, :rank] @ slopes
+    pull = block.y[labelled] - expit(scores + theta[-1]) + scores / 4
+    target[labelled, :rank] += omega / 2 * np.outer(pull, slopes)
+    for rows, curvature in ((labelled, gram + omega / 8 * np.outer(slopes, slopes)), (~labelled, gram)):
+        loadings = block.loadings[rows]
+        descend(loadings, curvature, target[rows], PATIENT_SWEEPS)
+        block.loadings[rows] = loadings
+
+
+def _logistic(block: Patients, theta: np.ndarray, derivatives: bool) -> tuple[Any, ...]:
+    assert block.y is not None
+    labelled = ~np.isnan(block.y)
+    design = np.column_stack([block.loadings[labelled, : len(theta) - 1], np.ones(labelled.sum())])
+    log_odds, y = design @ theta, block.y[labelled]
+    loss, risk = log_losses(log_odds, y).sum(), expit(log_odds)
+    return (loss, (risk - y) @ design, design.T * (risk * (1 - risk)) @ design) if derivatives else (loss,)
+
+
+def _mismatch(graph: sparse.csr_array, columns: np.ndarray) -> float:
+    """`|S - B Bᵀ|²`, without forming B Bᵀ."""
+    columns = columns.astype(np.float64)
+    gram = columns.T @ columns
+    return float(graph.data @ graph.data - 2 * np.vdot(graph @ columns, columns) + np.vdot(gram, gram))
+
+
+def descend_quartic(
+    columns: np.ndarray, gram: np.ndarray, target: np.ndarray, graph: sparse.csr_array, mu: float
+) -> np.ndarray:
+    """Lower Eq. 13 by projected steps along Eq. 14, scaled for each column and shortened until they descend."""
+
+    def evaluate(point: np.ndarray) -> tuple[float, np.ndarray]:
+        own, fitted, pull = point.T @ point, point @ gram, target + mu * (graph @ point)
+        value = np.vdot(point, fitted - 2 * pull) + mu * np.vdot(own, own)
+        return float(value), 2 * (fitted + target) - 4 * pull + 4 * mu * point @ own
+
+    point = columns.astype(np.float64)
+    curvature = 2 * np.diag(gram) + 4 * mu * (np.square(point).sum(axis=0) + graph.data.mean())
+    value, gradient = evaluate(point)
+    reach = 0.5
+    for _ in range(_GRADIENT_STEPS):
+        trial = np.maximum(point - reach * gradient / curvature, 0)
+        trial_value, trial_gradient = evaluate(trial)
+        if trial_value <= value:
+            point, value, gradient, reach = trial, trial_value, trial_gradient, reach * 1.3
+        else:
+            reach /= 3
+    return point
+
+
+def _clusters(graph: sparse.csr_array, columns: np.ndarray) -> np.ndarray:
+    """Soft clusters of the similarity, grown from a random start: the similarity term minimised alone."""
+    nothing = np.zeros((columns.shape[1],) * 2)
+    for _ in range(5):
+        columns = descend_quartic(columns, nothing, np.zeros(columns.shape), graph, 1.0)
+    return columns
