@@ -31,3 +31,14 @@ class DataOptions:
     date_order: str | None = None  # "dmy" or "mdy"
     encoding: str | None = None
     seed: int = 0
+    time_unit: str | None = None  # what 1 stands for where times are plain numbers; "1d" if not given
+
+    # What preparation decides for itself, kept so that other data can be prepared in the same way.
+    predicting: bool | None = None  # leave out stays that ended inside the window, and codes of death
+    wild_gap: str | None = None  # a lone time this far from the rest of its stay is a mistake; or "none"
+    code_map: Mapping[str, str] = field(default_factory=dict)  # "domain/code" -> its group
+
+    @property
+    def settled(self) -> bool:
+        """Whether these options come from an earlier preparation, such as that of a saved model."""
+        return self.predicting is not None

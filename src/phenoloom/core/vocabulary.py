@@ -5,6 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+DRUG_DOMAINS = frozenset({"drug", "drugs", "medication", "medications", "prescription", "prescriptions"})
+
+
+def identity(domain: str, code: str) -> tuple[str, str]:
+    """What two spellings of one code share. Letter case tells codes apart, but not drug names."""
+    return domain, code.casefold() if domain in DRUG_DOMAINS else code
+
 
 @dataclass(frozen=True)
 class Vocabulary:
@@ -30,6 +37,6 @@ class Vocabulary:
 
     def locate(self, other: "Vocabulary") -> np.ndarray:
         """Where each code of `other` stands in this vocabulary, or -1."""
-        positions = {key: i for i, key in enumerate(zip(self.domains, self.codes, strict=True))}
-        keys = zip(other.domains, other.codes, strict=True)
+        positions = {key: i for i, key in enumerate(map(identity, self.domains, self.codes))}
+        keys = map(identity, other.domains, other.codes)
         return np.array([positions.get(key, -1) for key in keys], dtype=np.int64)

@@ -1,0 +1,86 @@
+"""What a reader hands to preparation: rows as numbers, and their distinct owners and codes as text."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+NO_TIME = np.iinfo(np.int64).min
+NEVER = 2**61  # later than any time, with room to add to it
+
+# Outcomes that follow from the times of the stays, with their limit: "readmission:30d", "long_stay:7d".
+COMPUTED_OUTCOME = r"(?i)(readmission|long[-_]stay)(?::(.*))?"
+
+# Dates; plain numbers on one axis a patient; or numbers that start again in each stay.
+ClockKind = Literal["calendar", "number", "stay"]
+
+
+class RawCode(NamedTuple):
+    """A code as the source has it.
+
+    `part` is the name by which `--domains` selects it. `timing` is "static" for a standing fact,
+    "discharge" for a code that exists only once its stay is over, and otherwise empty.
+    """
+
+    part: str
+    domain: str
+    system: str
+    code: str
+    label: str
+    timing: str
+
+
+@dataclass
+class Rows:
+    """A batch of event rows. Times are microseconds or `NO_TIME`; a column that a source lacks is None."""
+
+    owner: np.ndarray  # positions in `Records.owners`
+    code: np.ndarray  # positions in `Records.codes`
+    time: np.ndarray | None = None
+    dated: np.ndarray | None = None  # the time is a day, with no time of day
+    end: np.ndarray | None = None  # `NEVER` for an order that was not stopped
+    end_dated: np.ndarray | None = None
+    known: np.ndarray | None = None  # when the row was entered
+    cancelled: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class Anchors:
+    """Ids with times or outcomes: an outcome file, an index-time file, MEDS labels or an OMOP cohort."""
+
+    name: str
+    patient_id: pa.Array | None
+    stay_id: pa.Array | None
+    time: np.ndarray | None = None
+    end: np.ndarray | None = None
+    outcome: np.ndarray | None = None
+    closes: bool = False  # `time` is the last instant of a window, not its first
+
+
+@dataclass
+class Records:
+    """Everything read from one source.
+
+    `stays` has `patient_id`, `stay_id`, `start` and `end`, and `patients` has `patient_id`; either is None
+    where the source has no such table. They and `owners` (`patient_id`, `stay_id`) may also have `age`,
+    `birth`, `sex`, `site`, `split`, `outcome`, `index`, `order` and `next_start`. Blank ids are "".
+    """
+
+    source: str
+    clock: ClockKind | None  # None where nothing has a time
+    owners: pa.Table
+    codes: list[RawCode]
+    batches: list[Rows]
+    dropped: Counter[str]
+    parts: tuple[str, ...]  # those to use
+    stays: pa.Table | None = None
+    patients: pa.Table | None = None
+    default_groups: dict[str, str] = field(default_factory=dict)
+    # For concept ids and a level, the id and name of each one's ancestor.
+    ancestors: Callable[[Sequence[str], str], dict[str, tuple[str, str]]] | None = None
+    outcomes: Anchors | None = None
+    index: Anchors | None = None
+    maps: dict[str, dict[str, str]] = field(default_factory=dict)  # a user's groups, by domain and code

@@ -1,0 +1,163 @@
+"""From a source's records to a cohort."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from phenoloom.core.cohort import Cohort, Flow
+from phenoloom.core.errors import InputError
+from phenoloom.core.options import DataOptions
+from phenoloom.core.ragged import owners
+from phenoloom.core.records import NO_TIME, Records
+from phenoloom.prepare.columns import flags, times
+from phenoloom.prepare.grouping import group_codes, supplementary
+from phenoloom.prepare.inclusion import select
+from phenoloom.prepare.outcomes import file_outcome
+from phenoloom.prepare.placement import COUNTED_AGAIN, Placed, Placer
+from phenoloom.prepare.plan import Plan
+from phenoloom.prepare.spans import endings
+from phenoloom.prepare.stays import find_stays
+from phenoloom.prepare.steps import check_steps, ordered_events, step_bounds
+
+
+def assemble(records: Records, plan: Plan, given: DataOptions) -> Cohort:
+    """`given` holds the options before `plan` filled them in. Uses up `records.batches`, to free their memory."""
+    _check_clock(records, plan)
+    stays, notes = find_stays(records, plan), {}
+    closes = bool(records.index and records.index.closes)
+    if records.outcomes and not (closes and records.outcomes.stay_id is None):
+        table, notes["outcomes in the file for no stay in the data"] = file_outcome(
+            stays.table, records.outcomes
+        )
+        stays = replace(stays, table=table)
+    selection = select(stays, records, plan)
+    kept = selection.failed == 0
+    table = stays.table.filter(kept)
+    if plan.options.outcome and table["outcome"].null_count == len(table):
+        raise InputError(f"the outcome {plan.options.outcome} is not known for any stay in the cohort")
+    bounds = step_bounds(table, plan, closes)
+
+    placer = Placer(records, stays, selection, plan, _codes_to_drop(records, plan))
+    counts, pieces = np.zeros(len(records.codes), dtype=np.int64), []
+    while records.batches:
+        rows = records.batches.pop()
+        counts += np.bincount(rows.code, minlength=len(counts))
+        pieces.append(placer.place(rows))
+    dropped = +(records.dropped + placer.dropped)
+    if not sum(len(piece.code) for piece in pieces):
+        raise InputError(_why_empty(dropped, plan))
+    stay, code, begin, until = _joined(pieces)
+    grouping = group_codes(records, given, np.bincount(code, minlength=len(counts)) > 0, counts)
+    stay, code = (np.cumsum(kept, dtype=np.int32) - 1)[stay], grouping.position[code]
+    events, steps = ordered_events(stay, code, begin, until, bounds, plan)
+    check_steps(steps, table)
+
+    options = replace(
+        plan.options,
+        domains=records.parts,
+        unit=stays.unit,
+        wild_gap=stays.wild_gap,
+        group=grouping.rules,
+        code_map=grouping.code_map,
+        # The labels' times are the windows, also when the outcome is left aside.
+        index_time=plan.options.outcome if closes and records.outcomes is records.index else given.index_time,
+    )
+    rows_read = int(counts.sum()) + records.dropped.total() + placer.adjusted[COUNTED_AGAIN]
+    flow = Flow(records.source, selection.stages, rows_read, _by_size(dropped), _by_size(placer.adjusted), {})
+    cohort = Cohort(_public(table, steps, plan), events, grouping.codes, flow, options, selection.true_rate)
+    notes |= _notes(cohort, table, plan, closes)
+    return replace(cohort, flow=replace(flow, stay_notes=_by_size(Counter(notes))))
+
+
+def _check_clock(records: Records, plan: Plan) -> None:
+    if records.clock is not None and not records.index:
+        return
+    if any(rows.time is not None and (rows.time != NO_TIME).any() for rows in records.batches):
+        return
+    if plan.observe or records.index:
+        raise InputError(
+            f"the events have no times, so there is no telling which came within {plan.options.observe}; name a "
+            "time column with --columns time=NAME or, if all of them came before the outcome, give --observe stay"
+        )
+    if plan.step:
+        raise InputError(
+            "the events have no times, and a temporal model needs them; name a time column with "
+            "--columns time=NAME, or give --step event to take each row as one step"
+        )
+    if plan.by_event:
+        before = 0
+        for rows in records.batches:
+            rows.time, rows.dated = before + np.arange(len(rows.code)), np.zeros(len(rows.code), dtype=bool)
+            before += len(rows.code)
+
+
+def _codes_to_drop(records: Records, plan: Plan) -> dict[str, np.ndarray]:
+    reasons = {
+        "a domain that is not used": np.array([raw.part not in records.parts for raw in records.codes])
+    }
+    if plan.predicting:
+        reasons["death or discharge, which gives the outcome away"] = np.logical_or(*endings(records.codes))
+    if plan.options.preset:
+        reasons["a V or E code"] = np.array(list(map(supplementary, records.codes)))
+    return reasons
+
+
+def _why_empty(dropped: Counter[str], plan: Plan) -> str:
+    reasons = (
+        "; ".join(f"{reason}: {count:,}" for reason, count in dropped.most_common(3)) or "there are none"
+    )
+    return f"the cohort is empty: no event rows are left ({reasons})" + "; try --observe stay" * bool(
+        plan.observe
+    )
+
+
+def _joined(pieces: list[Placed]) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]:
+    stay, code, begin = (
+        np.concatenate([getattr(piece, name) for piece in pieces]) for name in ("stay", "code", "begin")
+    )
+    until = None
+    if any(piece.until is not None for piece in pieces):
+        until = np.concatenate([piece.begin if piece.until is None else piece.until for piece in pieces])
+    pieces.clear()
+    return stay, code, begin, until
+
+
+def _by_size(counts: Counter[str]) -> dict[str, int]:
+    return {key: int(count) for key, count in sorted((+counts).items(), key=lambda item: (-item[1], item[0]))}
+
+
+def _public(table: pa.Table, steps: np.ndarray, plan: Plan) -> pa.Table:
+    initial = pc.utf8_upper(pc.utf8_slice_codeunits(table["sex"], 0, 1))
+    columns = {
+        "patient_id": table["patient_id"],
+        "stay_id": table["stay_id"],
+        "steps": steps.astype(np.int32),
+        "outcome": table["outcome"].fill_null(np.nan)
+        if plan.options.outcome
+        else np.full(len(table), np.nan),
+        "age": table["age"],
+        "sex": pc.if_else(pc.is_in(initial, pa.array(["F", "M"])), initial, table["sex"]),
+        "site": table["site"],
+        "split": table["split"],
+    }
+    return pa.table(columns).combine_chunks()
+
+
+def _notes(cohort: Cohort, table: pa.Table, plan: Plan, closes: bool) -> dict[str, int]:
+    notes = {"no events": int((np.diff(cohort.events.offsets) == 0).sum())}
+    if plan.options.outcome:
+        notes["outcome unknown: not used as a label"] = int(np.isnan(cohort.outcome).sum())
+    if plan.predicting and plan.observe and not closes:
+        silent = flags(table["end"].is_null()) & (times(table, "last") - times(table, "start") < plan.observe)
+        notes["no discharge time and no event after the window: may have ended inside it"] = int(silent.sum())
+    if table["site"].null_count < len(table):
+        sites = table["site"].combine_chunks().dictionary_encode()
+        site, stay = sites.indices.fill_null(len(sites.dictionary)).to_numpy(), owners(cohort.events.offsets)
+        for domain, members in cohort.codes.by_domain().items():
+            sending = np.zeros(len(sites.dictionary) + 1, dtype=bool)
+            sending[site[stay[np.isin(cohort.events.code, members)]]] = True
+            notes[f"at a site with no {domain} records: missing, not absent"] = int((~sending[site]).sum())
+    return notes

@@ -1,0 +1,181 @@
+"""Put each row in its stay and window, or count it under the reason that leaves it out."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from phenoloom.core.durations import DAY, YEAR
+from phenoloom.core.records import NEVER, NO_TIME, Records, Rows
+from phenoloom.prepare.columns import times
+from phenoloom.prepare.inclusion import Selection
+from phenoloom.prepare.plan import Plan
+from phenoloom.prepare.spans import closing, overlaps
+from phenoloom.prepare.stays import Stays
+
+COUNTED_AGAIN = "in several stays or windows: read once for each"
+_STATIC, _DISCHARGE = 1, 2
+_TIMINGS = {"static": _STATIC, "discharge": _DISCHARGE}
+
+
+@dataclass(frozen=True)
+class Placed:
+    """Kept rows. `begin` and `until` count from the stay's start; `until` is None if no row has an end."""
+
+    stay: np.ndarray
+    code: np.ndarray  # positions in `Records.codes`
+    begin: np.ndarray
+    until: np.ndarray | None  # `NEVER` for a row that runs to the end, however long that is
+
+
+class Placer:
+    """Places batches of rows, and keeps the counts. `code_reasons` leaves out codes, by reason."""
+
+    def __init__(
+        self,
+        records: Records,
+        stays: Stays,
+        selection: Selection,
+        plan: Plan,
+        code_reasons: dict[str, np.ndarray],
+    ) -> None:
+        self.dropped: Counter[str] = Counter()
+        self.adjusted: Counter[str] = Counter()
+        self._stays, self._selection, self._plan = stays, selection, plan
+        self._code_reasons = {reason: marked for reason, marked in code_reasons.items() if marked.any()}
+        self._timing = np.array([_TIMINGS.get(raw.timing, 0) for raw in records.codes], dtype=np.int8)
+        self._start, self._end, self._last = (times(stays.table, name) for name in ("start", "end", "last"))
+        self._last[self._start == NO_TIME] = NEVER
+        self._earliest = np.where(self._start == NO_TIME, -NEVER, self._start - stays.margin)
+        self._start[self._start == NO_TIME] = 0
+        self._close = self._start + plan.observe if plan.observe else None
+        if records.index and records.index.closes:
+            self._close = times(stays.table, "index") + 1
+        self._by_stay = stays.unit == "stay" and stays.margin > 0
+
+    def place(self, rows: Rows) -> Placed:
+        timing = self._timing[rows.code] if self._timing.any() else None
+        time, latest, known = self._row_times(rows, timing)
+        at, stay = self._pair(rows, time, latest)
+        # A pair's verdict is 0 to keep it, or 1 + the position in `reasons` of the first rule that it breaks.
+        verdict, reasons = np.zeros(len(stay), dtype=np.int8), []
+
+        def drop(reason: str, faulty: np.ndarray) -> None:
+            if faulty.any():
+                reasons.append(reason)
+                verdict[faulty & (verdict == 0)] = len(reasons)
+
+        code, time, latest, known = rows.code[at], time[at], latest[at], known[at]
+        end = None if rows.end is None else rows.end[at]
+        failed = self._selection.failed[stay] if self._selection.failed.any() else None
+        for position, stage in enumerate(self._selection.stages[1:] if failed is not None else (), start=1):
+            drop(f"its stay fails the rule: {stage.rule}", failed == position)
+        for reason, marked in self._code_reasons.items():
+            drop(reason, marked[code])
+        timed = time != NO_TIME
+        untimed = ~timed if timing is None else ~timed & (timing[at] != _STATIC)
+        close = None if self._close is None else self._close[stay]
+        if rows.cancelled is not None:
+            cancelled = rows.cancelled[at]
+            drop("a cancelled order", (cancelled != NO_TIME) & (close is None or cancelled < close))
+        if close is not None:
+            if timing is not None:
+                coded_late = timing[at] == _DISCHARGE
+                if self._by_stay:
+                    known = np.where(coded_late, np.maximum(known, self._last[stay]), known)
+                drop("coded at discharge, after the window closed", coded_late & (known >= close))
+            drop("no time, so perhaps after the window closed", untimed)
+            drop("after the window closed", latest >= close)
+            drop("entered after the window closed", known >= close)
+        start = self._start[stay]
+        early = timed & (latest < self._earliest[stay])
+        drop("before the stay began", early if end is None else early & (end < start))
+        drop("after the stay ended", time > self._last[stay] + self._stays.margin)
+
+        kept = verdict == 0 if reasons else slice(None)
+        self._count(len(rows.code), at, verdict, reasons)
+        stay, code, start, time, timed = stay[kept], code[kept], start[kept], time[kept], timed[kept]
+        self._adjust("no time: put at the start", untimed[kept] & (rows.time is not None))
+        self._adjust("begun before the stay: put at its start", timed & (latest[kept] < start))
+        self._adjust("just after the stay: put at its end", time > self._last[stay])
+        begin = _elapsed(
+            np.where(timed, time, start), start, None if rows.dated is None else rows.dated[at][kept]
+        )
+        if end is None or rows.end_dated is None or not self._plan.step:
+            return Placed(stay, code, begin, None)
+        end, dated = end[kept], rows.end_dated[at][kept]
+        backwards = (end != NO_TIME) & (end + dated * (DAY - 1) < time)
+        self._adjust("ends before it starts: only its first step counts", backwards)
+        self._adjust("no end: runs until the stay or the window ends", end == NEVER)
+        endless = (end == NEVER) | ((end > self._last[stay] + YEAR) & (close is None))
+        until = np.maximum(_elapsed(np.where(timed & (end != NO_TIME), end, start), start, dated), begin)
+        return Placed(stay, code, begin, np.where(endless, NEVER, until))
+
+    def _row_times(self, rows: Rows, timing: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """When each row happened, the latest that this can have been, and when it was entered."""
+        none = np.full(len(rows.code), NO_TIME)
+        time, latest = (none, none) if rows.time is None else (rows.time, closing(rows))
+        known = none if rows.known is None else rows.known
+        if timing is not None and (late := timing == _DISCHARGE).any():
+            discharge = np.where(late, self._stays.discharge_of_owner[rows.owner], NO_TIME)
+            known = np.maximum(known, discharge)
+            undated = (time == NO_TIME) & (discharge != NEVER)
+            time, latest = np.where(undated, discharge, time), np.where(undated, discharge, latest)
+        return time, latest, known
+
+    def _pair(
+        self, rows: Rows, time: np.ndarray, latest: np.ndarray
+    ) -> tuple[np.ndarray | slice, np.ndarray]:
+        """Rows and their stays. A row that names no stay goes to each of its patient's stays that it lies in."""
+        stays = self._stays
+        stay = stays.stay_of_owner[rows.owner]
+        if stay.min(initial=0) >= 0:
+            return slice(None), stay
+        named, patient = np.flatnonzero(stay >= 0), stays.patient_of_owner[rows.owner]
+        loose = (stay < 0) & (patient >= 0)
+        at, to = [named], [stay[named]]
+        high, earliest = self._last, self._earliest
+        if stays.margin:  # the day before a stay may still belong to the one before it
+            follows = np.flatnonzero(np.diff(stays.patient) == 0) + 1
+            earliest = earliest.copy()
+            earliest[follows] = np.clip(high[follows - 1] + 1, earliest[follows], self._start[follows])
+        if rows.dated is not None and rows.dated.any():  # a row dated on the last day belongs to the stay
+            high = high // DAY * DAY + DAY - 1
+        if self._close is not None and not stays.margin:
+            high = np.minimum(high, self._close)
+        static = self._timing[rows.code] == _STATIC
+        always = np.full(len(stays), NO_TIME)
+        for chosen, low, top in (
+            (loose & ~static & (time != NO_TIME), earliest, high),
+            (loose & (static | ((time == NO_TIME) & self._alone[patient])), always, -(always + 2)),
+        ):
+            if len(these := np.flatnonzero(chosen)):
+                row, window = overlaps(patient[these], latest[these], stays.patient, low, top)
+                at.append(these[row])
+                to.append(window)
+        return np.concatenate(at), np.concatenate(to).astype(np.int32)
+
+    @property
+    def _alone(self) -> np.ndarray:
+        """Whether each patient has one stay, so that a row with no stay and no time can only belong to it."""
+        stays = self._stays
+        return np.bincount(stays.patient, minlength=stays.patient_of_owner.max(initial=0) + 1) == 1
+
+    def _count(self, n_rows: int, at: np.ndarray | slice, verdict: np.ndarray, reasons: list[str]) -> None:
+        if not isinstance(at, slice):
+            best = np.full(n_rows, len(reasons) + 1, dtype=np.int8)
+            np.minimum.at(best, at, verdict)
+            self.adjusted[COUNTED_AGAIN] += int((verdict == 0).sum() - (best == 0).sum())
+            verdict, reasons = best, [*reasons, "in no stay or window"]
+        if reasons:
+            self.dropped.update(dict(zip(reasons, np.bincount(verdict).tolist()[1:], strict=False)))
+
+    def _adjust(self, rule: str, rows: np.ndarray) -> None:
+        self.adjusted[rule] += int(np.count_nonzero(rows))
+
+
+def _elapsed(time: np.ndarray, start: np.ndarray, dated: np.ndarray | None) -> np.ndarray:
+    """Time since the start, and 0 before it. A bare date counts whole days from the start's own date."""
+    if dated is not None and dated.any():
+        start = start - dated * (start % DAY)
+    return np.maximum(time - start, 0)

@@ -1,0 +1,64 @@
+"""The options with their defaults filled in, and their lengths of time as numbers."""
+
+from dataclasses import dataclass, replace
+
+from phenoloom.core.durations import duration
+from phenoloom.core.errors import InputError
+from phenoloom.core.options import DataOptions
+
+KIM_2017 = "kim2017"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`observe` is None for the whole stay. `step` is None for a static cohort, and for one step an event."""
+
+    options: DataOptions
+    observe: int | None
+    step: int | None
+    min_stay: int | None
+    max_stay: int | None
+
+    @property
+    def by_event(self) -> bool:
+        return self.options.step == "event"
+
+    @property
+    def predicting(self) -> bool:
+        return bool(self.options.predicting)
+
+    @property
+    def purpose(self) -> str:
+        """Which of a source's default sets of domains applies."""
+        if self.options.step and not (self.predicting and self.observe):
+            return "temporal"
+        return "window" if self.observe else "stay"
+
+
+def make_plan(given: DataOptions) -> Plan:
+    """Check the options before any data is read."""
+    if given.preset not in (None, KIM_2017):
+        raise InputError(f"--preset takes {KIM_2017}, not {given.preset!r}")
+    if given.unit not in (None, "stay", "patient"):
+        raise InputError(f"--unit takes stay or patient, not {given.unit!r}")
+    if given.max_codes is not None and given.max_codes < 1:
+        raise InputError(f"--max-codes must be at least 1, not {given.max_codes}")
+    outcome = given.outcome or ("mortality" if given.preset and not given.settled else None)
+    options = replace(
+        given,
+        outcome=outcome,
+        observe=(given.observe or ("24h" if outcome and not given.preset else "stay")).lower(),
+        step=given.step and given.step.lower(),
+        predicting=bool(outcome or given.predicting),
+    )
+
+    def length(text: str | None, option: str, unless: str | None = None) -> int | None:
+        return None if text in (None, unless) else duration(str(text), option)
+
+    return Plan(
+        options,
+        length(options.observe, '--observe, if not "stay",', "stay"),
+        length(options.step, '--step, if not "event",', "event"),
+        length(options.min_stay, "--min-stay"),
+        length(options.max_stay, "--max-stay"),
+    )

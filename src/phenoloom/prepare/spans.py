@@ -1,0 +1,114 @@
+"""When a stay begins and ends, where only its events can tell."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from phenoloom.core.durations import DAY
+from phenoloom.core.ragged import runs
+from phenoloom.core.records import NEVER, NO_TIME, RawCode, Records, Rows
+
+_DEATH = re.compile(
+    r"((meds|patient|hospital|in hospital|icu|discharged?) )?(death|died|dead|deceased|expired|mortality)"
+    r"( (in hospital|in icu|event|flag))?|outcome"
+)
+_DISCHARGE = re.compile(
+    r"((patient|hospital|icu|unit) )?discharged?( (?!from (ear|eye|nipple)|of |diagnos|dx).*)?"
+)
+_SHORT_STAY = 180 * DAY
+
+
+def _says(pattern: re.Pattern[str], raw: RawCode) -> bool:
+    texts = (raw.code, raw.label, raw.domain)
+    return any(pattern.fullmatch(re.sub(r"[\W_]+", " ", text).strip().lower()) for text in texts)
+
+
+def endings(codes: list[RawCode]) -> tuple[np.ndarray, np.ndarray]:
+    """Which codes record a death, and which a discharge."""
+    death, discharge = (
+        np.array([_says(each, raw) for raw in codes], dtype=bool) for each in (_DEATH, _DISCHARGE)
+    )
+    return death, discharge
+
+
+@dataclass(frozen=True)
+class Spans:
+    """The first and last time in each group of rows, or `NO_TIME`."""
+
+    first: np.ndarray
+    last: np.ndarray
+
+    @property
+    def mostly_short(self) -> bool:
+        """Whether these are stays in hospital, rather than histories in which years may pass between visits."""
+        lengths = (self.last - self.first)[self.first != NO_TIME]
+        return bool(len(lengths) and np.mean(lengths <= _SHORT_STAY) >= 0.9)
+
+
+def _timed(
+    records: Records, group_of_owner: np.ndarray, codes: np.ndarray | None = None
+) -> Iterator[tuple[np.ndarray, ...]]:
+    """The group, time and closing time of the rows that have a group and a time, batch by batch."""
+    for rows in records.batches:
+        if rows.time is None:
+            continue
+        group = group_of_owner[rows.owner]
+        usable = (group >= 0) & (rows.time != NO_TIME)
+        if codes is not None:
+            usable &= codes[rows.code]
+        at = slice(None) if usable.all() else usable
+        yield group[at], rows.time[at], closing(rows)[at]
+
+
+def closing(rows: Rows) -> np.ndarray:
+    """The latest that each row can have happened: a bare date lasts until midnight."""
+    assert rows.time is not None and rows.dated is not None
+    return rows.time + rows.dated * (DAY - 1) if rows.dated.any() else rows.time
+
+
+def find_spans(
+    records: Records, group_of_owner: np.ndarray, n_groups: int, codes: np.ndarray | None = None
+) -> Spans:
+    """The span of each group's rows, or only of those whose code is marked in `codes`."""
+    first, last = np.full(n_groups, NEVER), np.full(n_groups, NO_TIME)
+    if codes is None or codes.any():
+        for group, time, until in _timed(records, group_of_owner, codes):
+            np.minimum.at(first, group, time)
+            np.maximum.at(last, group, until)
+    return Spans(np.where(last == NO_TIME, NO_TIME, first), last)
+
+
+def without_wild_times(records: Records, group_of_owner: np.ndarray, spans: Spans, gap: int) -> Spans:
+    """Spans without a first or last time that stands alone, more than `gap` from the next."""
+    suspect = np.append(spans.last - spans.first > gap, False)
+    if not suspect.any():
+        return spans
+    among_suspects = np.where(suspect[group_of_owner], group_of_owner, -1)
+    group, time, until = map(np.concatenate, zip(*_timed(records, among_suspects), strict=True))
+    second, last_but_one = np.full(len(spans.first), NEVER), np.full(len(spans.first), NO_TIME)
+    later, earlier = time > spans.first[group], until < spans.last[group]
+    np.minimum.at(second, group[later], time[later])
+    np.maximum.at(last_but_one, group[earlier], until[earlier])
+    n_later, n_rows = (np.bincount(each, minlength=len(second)) for each in (group[later], group))
+    early = suspect[:-1] & (second - spans.first > gap) & (2 * n_later > n_rows)
+    first = np.where(early, second, spans.first)
+    late = suspect[:-1] & (last_but_one >= first) & (spans.last - last_but_one > gap)
+    return Spans(first, np.where(late, last_but_one, spans.last))
+
+
+def overlaps(
+    patient: np.ndarray, time: np.ndarray, window_patient: np.ndarray, low: np.ndarray, high: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Every pair of a row and a window of the same patient with `low <= time <= high`."""
+    bounds = np.unique(np.concatenate([low, high + 1]))
+
+    def key(patients: np.ndarray, times: np.ndarray) -> np.ndarray:
+        return patients.astype(np.int64) * (len(bounds) + 1) + np.searchsorted(bounds, times, side="right")
+
+    keys = key(patient, time)
+    order = np.argsort(keys)
+    begin, end = (np.searchsorted(keys[order], key(window_patient, edge)) for edge in (low, high + 1))
+    counts = np.maximum(end - begin, 0)
+    return order[runs(begin, counts)], np.repeat(np.arange(len(low)), counts)

@@ -1,0 +1,282 @@
+"""The units of study: a source's stays, those that its events imply, whole patients, or windows at index times."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from phenoloom.core.durations import DAY, YEAR, duration
+from phenoloom.core.errors import InputError
+from phenoloom.core.records import NEVER, NO_TIME, Anchors, Records
+from phenoloom.prepare.columns import (
+    both_ids,
+    flags,
+    look_up,
+    pick,
+    positions,
+    put,
+    summarise,
+    times,
+    with_nulls,
+)
+from phenoloom.prepare.outcomes import match_rows, own_outcome
+from phenoloom.prepare.plan import Plan
+from phenoloom.prepare.spans import Spans, endings, find_spans, overlaps, without_wild_times
+
+_WILD_GAP = "365d"
+
+
+@dataclass(frozen=True)
+class Stays:
+    """The units of study, and how the owners of rows lead to them.
+
+    `table` has the columns of `columns.TYPES`. `end` is null unless the source says when the stay ended,
+    and `last` is then the time of its last event. A row whose owner has no stay joins its patient's stays by time.
+    """
+
+    table: pa.Table
+    patient: np.ndarray  # of each stay
+    stay_of_owner: np.ndarray  # or -1
+    patient_of_owner: np.ndarray  # or -1
+    discharge_of_owner: np.ndarray  # when the stay that a row names ended, or `NO_TIME`
+    margin: int = DAY  # how far outside a stay a row still counts
+    unit: str = "stay"
+    wild_gap: str | None = None
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+
+def find_stays(records: Records, plan: Plan) -> Stays:
+    options, owners = plan.options, with_nulls(records.owners)
+    stays = (
+        _implied(owners, records) if records.stays is None else _declared(owners, with_nulls(records.stays))
+    )
+    unit = options.unit or _default_unit(records, stays, owners, plan)
+    by_patient = records.index is not None and records.index.stay_id is None
+    if records.clock == "stay" and (by_patient or (unit == "patient" and (plan.observe or options.step))):
+        raise InputError(
+            f"{records.source} has no clock that spans a patient's stays; use --first-stay, or times by stay_id"
+        )
+    stays = _with_patients(stays, records, owners)
+    if unit == "stay" or by_patient:
+        stays = _timed(stays, records, plan)
+        stays = replace(stays, table=own_outcome(stays.table, stays.patient, records, plan))
+    if unit == "patient" or by_patient:
+        whole = _timed(_merged(stays, records, owners), records, plan)
+        if by_patient:
+            assert records.index is not None
+            stays = _at_index_times(whole, stays, records.index, plan)
+        else:
+            stays = replace(whole, table=own_outcome(whole.table, whole.patient, records, plan))
+    if (options.index_time or records.index) and not by_patient:
+        stays = _shifted(stays, records.index, plan)
+    return _in_order(replace(stays, unit=unit))
+
+
+def _declared(owners: pa.Table, table: pa.Table) -> Stays:
+    table = table.filter(pc.and_(table["patient_id"].is_valid(), table["stay_id"].is_valid()))
+    first = positions(table["stay_id"], table["stay_id"])
+    for name in ("patient_id", "start", "end", "outcome"):
+        if (differs := flags(pc.not_equal(table[name], table[name].take(first)))).any():
+            stay_id = table["stay_id"][int(differs.argmax())]
+            raise InputError(f"the stay {stay_id} is listed twice, with two values for {name}")
+    table = table.take(np.unique(first))
+    stay = positions(owners["stay_id"], table["stay_id"])
+    stay = np.where(flags(pc.not_equal(pick(table["patient_id"], stay), owners["patient_id"])), -1, stay)
+    # An end before the start would give a negative length.
+    table = put(
+        table, end=pc.if_else(flags(pc.less(table["end"], table["start"])), table["start"], table["end"])
+    )
+    ends = look_up(np.asarray(table["end"].fill_null(NEVER)), stay, NO_TIME)
+    return Stays(table, stay[:0], stay, stay[:0], ends)
+
+
+def _implied(owners: pa.Table, records: Records) -> Stays:
+    """One stay for each pair of ids. A patient with no stay id has one stay; other rows with none join by time."""
+    named = flags(owners["stay_id"].is_valid())
+    keys = both_ids(owners["patient_id"], owners["stay_id"])
+    if not named.all():
+        has_stays = positions(owners["patient_id"], owners["patient_id"].filter(named)) >= 0
+        keys = pc.if_else(named | ~has_stays, keys, None)
+    stay = positions(keys, pc.unique(keys).drop_null())
+    if (stay < 0).all():
+        raise InputError(f"the cohort is empty: the {records.source} data has no events with a patient id")
+    table = summarise(owners, stay)
+    if (differs := flags(pc.not_equal(owners["outcome"], pick(table["outcome"], stay)))).any():
+        raise InputError(
+            f"patient {owners['patient_id'][int(differs.argmax())]} has two outcomes in one stay"
+        )
+    table = put(table, stay_id=pc.coalesce(table["stay_id"], table["patient_id"]))
+    return Stays(table, stay[:0], stay, stay[:0], np.full(len(owners), NO_TIME))
+
+
+def _default_unit(records: Records, stays: Stays, owners: pa.Table, plan: Plan) -> str:
+    """Stays, unless the source has none, or most rows name visits that are not stays."""
+    if records.stays is None:
+        return "stay" if records.patients is None else "patient"
+    named = flags(owners["stay_id"].is_valid())
+    if plan.predicting or records.patients is None or not named.any():
+        return "stay"
+    inside = sum(int((stays.stay_of_owner[rows.owner] >= 0).sum()) for rows in records.batches)
+    return "stay" if 2 * inside >= sum(len(rows.owner) for rows in records.batches) else "patient"
+
+
+def _patient_ids(stays: Stays, records: Records, owners: pa.Table) -> pa.Array:
+    listed = [] if records.patients is None else with_nulls(records.patients)["patient_id"].chunks
+    chunks = [*stays.table["patient_id"].chunks, *listed, *owners["patient_id"].chunks]
+    return pc.unique(pa.chunked_array(chunks, pa.string())).drop_null()
+
+
+def _with_patients(stays: Stays, records: Records, owners: pa.Table) -> Stays:
+    ids = _patient_ids(stays, records, owners)
+    patient = positions(stays.table["patient_id"], ids)
+    of_owner = np.where(
+        stays.stay_of_owner >= 0, look_up(patient, stays.stay_of_owner), positions(owners["patient_id"], ids)
+    )
+    if records.clock == "stay":  # a time means nothing without its stay
+        of_owner[stays.stay_of_owner < 0] = -1
+    table = _filled(stays.table, records, ("age", "birth", "sex", "site", "split"))
+    return replace(stays, table=table, patient=patient, patient_of_owner=of_owner)
+
+
+def _filled(table: pa.Table, records: Records, names: tuple[str, ...]) -> pa.Table:
+    """`table` with its gaps in these columns filled from the source's table of patients."""
+    if records.patients is None:
+        return table
+    patients = with_nulls(records.patients)
+    rows = positions(table["patient_id"], patients["patient_id"])
+    return put(table, **{name: pc.coalesce(table[name], pick(patients[name], rows)) for name in names})
+
+
+def _merged(stays: Stays, records: Records, owners: pa.Table) -> Stays:
+    """One unit a patient. Its `last` holds the end of the patient's last stay, and its `end` a known death."""
+    ids = _patient_ids(stays, records, owners)
+    padded = pa.concat_tables([stays.table, with_nulls(pa.table({"patient_id": ids}))])
+    table = summarise(padded, np.concatenate([stays.patient, np.arange(len(ids))]))
+    blank = pa.nulls(len(ids), pa.int64())
+    table = put(table, stay_id=ids, last=table["end"], end=blank, next_start=blank)
+    if records.clock == "stay":
+        table = put(table, start=blank, last=blank)
+    table = _filled(table, records, ("birth", "sex", "site", "split", "end", "outcome"))
+    return replace(
+        stays, table=table, patient=np.arange(len(ids)), stay_of_owner=stays.patient_of_owner, unit="patient"
+    )
+
+
+def _timed(stays: Stays, records: Records, plan: Plan) -> Stays:
+    """With `start` and `last` filled in from the events wherever the source does not give them."""
+    table, groups = stays.table, stays.stay_of_owner
+    start, end, discharged = (times(table, name) for name in ("start", "end", "last"))
+    declared = Spans(np.where(end == NO_TIME, NO_TIME, start), end)
+    spans = find_spans(records, groups, len(stays))
+    judged = declared if stays.unit == "stay" and records.stays is not None else spans
+    wild_gap = plan.options.wild_gap or (_WILD_GAP if judged.mostly_short else "none")
+    # In a static study of whole stays no time can do harm, so none is called wild.
+    if wild_gap != "none" and (plan.observe or plan.step):
+        gap = duration(wild_gap, "wild_gap")
+        spans = without_wild_times(records, groups, spans, gap)
+        end[(end != NO_TIME) & (end - gap > np.maximum(start, spans.last)) & (start != NO_TIME)] = NO_TIME
+    if plan.predicting and records.stays is None:
+        died, left = (find_spans(records, groups, len(stays), codes) for codes in endings(records.codes))
+        end = np.where(end == NO_TIME, died.first, end)
+        discharged = np.maximum(discharged, left.last)
+    end = np.where(
+        (end == NO_TIME) & (discharged != NO_TIME) & (discharged + DAY >= spans.last), discharged, end
+    )
+    from_events = (spans.first != NO_TIME) & (
+        (start == NO_TIME) | ((stays.unit == "patient") & (spans.first < start))
+    )
+    start = np.where(from_events, spans.first, start)
+    last = np.where(end != NO_TIME, end, np.maximum(spans.last, start))
+    table = put(table, start=start, end=end, last=last)
+    return replace(stays, table=table, wild_gap=wild_gap)
+
+
+def _window(time: np.ndarray, closes: bool, earliest: np.ndarray, plan: Plan) -> dict[str, np.ndarray]:
+    """The `start` of windows at these times. `index` holds the time itself."""
+    if not closes:
+        return {"start": time, "index": time}
+    start = (
+        time - plan.observe
+        if plan.observe
+        else np.where(earliest == NO_TIME, time, np.minimum(earliest, time))
+    )
+    return {"start": np.where(time == NO_TIME, NO_TIME, start), "index": time}
+
+
+def _shifted(stays: Stays, index: Anchors | None, plan: Plan) -> Stays:
+    """Stays that begin at their index times: the source's own, or those of a file."""
+    time = times(stays.table, "index")
+    if index is not None:
+        assert index.time is not None
+        time = look_up(index.time, match_rows(stays.table, index, index.time, "times"), NO_TIME)
+    window = _window(time, bool(index and index.closes), times(stays.table, "start"), plan)
+    return replace(stays, table=put(stays.table, **window), margin=0)
+
+
+def _at_index_times(patients: Stays, stays: Stays, index: Anchors, plan: Plan) -> Stays:
+    """One unit for each patient and time in `index`. It takes its outcome from the stay that the time lies in."""
+    assert index.time is not None and index.patient_id is not None
+    patient = positions(index.patient_id, patients.table["patient_id"])
+    usable = np.flatnonzero((patient >= 0) & (index.time != NO_TIME))
+    if not len(usable):
+        raise InputError(f"no patient of {index.name} is in the data")
+    _, first, same = np.unique(
+        np.c_[patient[usable], index.time[usable]], axis=0, return_index=True, return_inverse=True
+    )
+    rows = usable[first]
+    patient, time = patient[rows], index.time[rows]
+    table = patients.table.take(patient)
+    if index.outcome is not None:
+        outcome = index.outcome[rows]
+        if not np.array_equal(outcome[same.ravel()], index.outcome[usable], equal_nan=True):
+            raise InputError(f"{index.name} gives two outcomes for one patient and time")
+    else:
+        outcome = np.full(len(rows), np.nan)
+        low, high = times(stays.table, "start") // DAY * DAY, times(stays.table, "last")
+        inside, stay = overlaps(patient, time, stays.patient, low, high)
+        np.fmax.at(outcome, inside, stays.table["outcome"].to_numpy()[stay])
+    end = times(table, "end") if index.end is None else index.end[rows]
+    if index.closes:  # the source's last word on a patient is not known at a prediction time
+        end = np.full(len(rows), NO_TIME)
+    last = np.where(end == NO_TIME, np.maximum(times(table, "last"), time), end)
+    number = np.arange(len(rows)) - np.searchsorted(patient, patient) + 1
+    stay_id = pc.binary_join_element_wise(table["patient_id"], pa.array(number).cast(pa.string()), "#")
+    window = _window(time, index.closes, times(table, "start"), plan)
+    table = put(
+        table, stay_id=stay_id, end=end, last=last, outcome=outcome, order=time.astype(float), **window
+    )
+    return replace(
+        patients,
+        table=table,
+        patient=patient,
+        stay_of_owner=np.full(len(patients.stay_of_owner), -1),
+        margin=0,
+    )
+
+
+def _in_order(stays: Stays) -> Stays:
+    """Sorted by patient and then by time, whatever the order of the rows, and with ages worked out."""
+    table = stays.table
+    lived = pc.divide(pc.subtract(table["start"], table["birth"]).cast(pa.float64(), safe=False), float(YEAR))
+    # MIMIC-III hides ages over 89 by moving the birth three centuries back.
+    years = pc.floor(pc.add(lived, 0.003))
+    table = put(table, age=pc.coalesce(table["age"], pc.if_else(pc.greater(years, 150), 90.0, years)))
+    keys = (
+        {"digits": pc.utf8_length(table["patient_id"])}
+        | {name: table[name] for name in ("patient_id", "order", "start")}
+        | {"stay_digits": pc.utf8_length(table["stay_id"]), "stay_id": table["stay_id"]}
+    )
+    order = np.asarray(pc.sort_indices(pa.table(keys), [(name, "ascending") for name in keys])).astype(
+        np.int64
+    )
+    moved_to = np.empty(len(order), dtype=np.int32)
+    moved_to[order] = np.arange(len(order))
+    return replace(
+        stays,
+        table=table.take(order),
+        patient=stays.patient[order],
+        stay_of_owner=look_up(moved_to, stays.stay_of_owner),
+    )

@@ -1,0 +1,161 @@
+"""Tables in PostgreSQL, SQLite or DuckDB, by URL. No DuckDB extension is used, and nothing is written."""
+
+import re
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import pyarrow as pa
+
+from phenoloom.core.errors import InputError
+from phenoloom.sources.session import Session, literal, name, plain_name, reading
+from phenoloom.sources.stores import Entry, Store, Table, as_table, text_column
+
+DATABASE_FILES = (".duckdb", ".ddb", ".sqlite", ".sqlite3", ".db")
+_URL = re.compile(r"([a-z][a-z0-9]+)(?:\+\w+)?://(.*)", re.IGNORECASE | re.DOTALL)
+_LISTING = (
+    "SELECT table_schema::text, table_name::text FROM information_schema.tables "
+    "WHERE table_schema NOT IN ('pg_catalog', 'information_schema')"
+)
+# A database's tables as (schema, name), and a function that gives one of them a name in our session.
+Listing = tuple[list[tuple[str, str]], Callable[[str, str], str]]
+
+
+def is_url(data: object) -> bool:
+    return isinstance(data, str) and ("://" in data or bool(re.search(r"(?i)\bpassword\s*=|:.*@", data)))
+
+
+def without_password(url: str) -> str:
+    """A URL without its user, password and settings, wherever they stand."""
+    scheme, _, rest = url.rpartition("://") if url.count("://") < 2 else url.partition("://")
+    rest = (
+        re.sub(r"(?is)\w*(password|pwd)\s*=.*", "", rest)
+        if re.search(r"(?i)[?&\s]\w*password\s*=", f" {rest}")
+        else rest
+    )
+    return (f"{scheme}://" if scheme else "") + rest.rpartition("@")[2].partition("?")[0].strip()
+
+
+def database_store(session: Session, url: str, stack: ExitStack) -> Store:
+    """The tables at a URL. `?schema=A,B` and `?table=NAME` narrow them. `stack` closes the connection."""
+    place, match = without_password(url), _URL.fullmatch(url)
+    scheme = match[1].lower() if match else ""
+    if not match or scheme not in ("postgresql", "postgres", "sqlite", "duckdb"):
+        raise InputError(f"{place}: a database URL begins with postgresql://, sqlite:/// or duckdb:///")
+    address, _, query = match[2].partition("?")
+    settings = [setting for setting in query.split("&") if setting]
+    ours = {
+        key: set(map(plain_name, unquote(value).split(",")))
+        for key, _, value in (setting.partition("=") for setting in settings)
+        if key in ("schema", "table")
+    }
+    if scheme.startswith("postgres"):
+        theirs = "&".join(setting for setting in settings if setting.partition("=")[0] not in ours)
+        if "@" in address.partition("/")[2] or address.count("@") > 1 or re.match(r"[^@=]*@", query):
+            raise InputError(
+                f"{place}: write @, / and ? in a password as %40, %2F and %3F, or set PGPASSWORD"
+            )
+        tables, fetch = _postgresql(session, f"postgresql://{address}?{theirs}".rstrip("?"), place, stack)
+    else:
+        # Three slashes begin a relative path and four an absolute one, but three are often typed for both.
+        paths = [Path(unquote(address).removeprefix("/")), Path(unquote(address))]
+        path = next((path for path in paths if path.is_file()), None)
+        if path is None:
+            raise InputError(f"there is no database file {paths[0]}")
+        tables, fetch = _duckdb(session, path) if scheme == "duckdb" else _sqlite(session, path, stack)
+
+    @cache
+    def opened(schema: str, table: str) -> Table:
+        with reading(where := f"table {table} of {place}"):
+            return as_table(session, where, fetch(schema, table))
+
+    def open_table(schema: str, table: str, _expected: object) -> Table:
+        return opened(schema, table)
+
+    entries = [
+        Entry(plain_name(table), f"{schema}.{table}", partial(open_table, schema, table), (schema,))
+        for schema, table in sorted(tables)
+        if plain_name(schema) in ours.get("schema", [plain_name(schema)])
+        and plain_name(table) in ours.get("table", [plain_name(table)])
+    ]
+    return Store(place, entries)
+
+
+def _duckdb(session: Session, path: Path) -> Listing:
+    with reading(str(path)):
+        session.db.execute(f"ATTACH {literal(path)} AS kept (READ_ONLY, TYPE duckdb)")
+        tables = session.db.execute(f"{_LISTING} AND table_catalog = 'kept'").fetchall()
+    return tables, lambda schema, table: f"kept.{name(schema)}.{name(table)}"
+
+
+def _copied(session: Session, stream: pa.RecordBatchReader) -> str:
+    """A stream can be read only once, so keep it in a table, which spills to disk if it must."""
+    source, copy = session.register(stream), session.fresh_name()
+    session.db.execute(f"CREATE TABLE {copy} AS SELECT * FROM {source}")
+    return copy
+
+
+def _sqlite(session: Session, path: Path, stack: ExitStack) -> Listing:
+    try:
+        uri = f"{path.resolve().as_uri()}?mode=ro"
+        db = stack.enter_context(closing(sqlite3.connect(uri, uri=True, check_same_thread=False)))
+        tables = db.execute(
+            "SELECT 'main', name FROM sqlite_master WHERE type IN ('table', 'view')"
+        ).fetchall()
+    except sqlite3.Error as error:
+        raise InputError(f"cannot read {path} as SQLite: {error}") from None
+
+    def fetch(_schema: str, table: str) -> str:
+        cursor = db.execute(f"SELECT * FROM {name(table)}")
+        schema = pa.schema([(column[0], pa.string()) for column in cursor.description])
+        batches = (
+            pa.record_batch(list(map(text_column, zip(*rows, strict=True))), schema=schema)
+            for rows in iter(lambda: cursor.fetchmany(100_000), [])
+        )
+        return _copied(session, pa.RecordBatchReader.from_batches(schema, batches))
+
+    return tables, fetch
+
+
+def _postgresql(session: Session, url: str, place: str, stack: ExitStack) -> Listing:
+    try:
+        from adbc_driver_postgresql import dbapi
+    except ImportError:
+        raise InputError("reading PostgreSQL needs its driver: pip install adbc-driver-postgresql") from None
+    secrets = re.findall(r"^postgresql://[^:@/]*:([^@]+)@", url) + re.findall(r"password=([^&]+)", url)
+
+    @contextmanager
+    def asking() -> Iterator[None]:
+        try:
+            yield
+        except dbapi.Error as error:
+            cause = " ".join(str(error).replace(url, place).split())
+            for secret in secrets:
+                cause = cause.replace(secret, "***").replace(unquote(secret), "***")
+            raise InputError(f"cannot read {place}: {cause.rpartition('[libpq] ')[2]}") from None
+
+    with asking():
+        cursor: Any = stack.enter_context(stack.enter_context(dbapi.connect(url)).cursor())
+        cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+        cursor.execute(_LISTING)
+        tables = cursor.fetchall()
+
+    def fetch(schema: str, table: str) -> str:
+        with asking():
+            cursor.execute(
+                "SELECT column_name::text, data_type::text FROM information_schema.columns "
+                "WHERE table_schema = $1 AND table_name = $2 ORDER BY ordinal_position",
+                (schema, table),
+            )
+            cells = [
+                name(column) + ("" if re.match("timestamp|date|double|real", kind) else "::text")
+                for column, kind in cursor.fetchall()
+            ]
+            cursor.execute(f"SELECT {', '.join(cells)} FROM {name(schema)}.{name(table)}")
+            return _copied(session, cursor.fetch_record_batch())
+
+    return tables, fetch

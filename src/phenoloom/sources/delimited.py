@@ -1,0 +1,119 @@
+"""Find the header of a text table, and write the SQL that reads the rows below it."""
+
+import csv
+import glob
+import gzip
+import io
+import shutil
+import zipfile
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any
+
+from phenoloom.core.errors import InputError
+from phenoloom.sources.session import Session, literal, plain_name
+
+HEADER_WITHIN = 50  # lines
+_SEPARATORS = ",;\t|"
+# Files this small may have been edited by hand. They are read on one thread, which lets rows be short.
+_HAND_MADE_BYTES = 8_000_000
+
+
+def find_header(rows: Sequence[Sequence[str]], expected: Collection[str]) -> tuple[int, int]:
+    """The first row that names the most expected columns, or else the widest, and how well it does."""
+    scores = [
+        1000 * len({plain_name(cell) for cell in row}.intersection(expected)) + sum(map(bool, row))
+        for row in rows
+    ]
+    best = max(scores, default=0)
+    # A later row must not win by its width alone: data rows can be fuller than their header.
+    first = next((i for i, score in enumerate(scores) if score // 1000 == best // 1000 > 0), None)
+    first = scores.index(best) if first is None and scores else first or 0
+    return first, scores[first] if scores else 0
+
+
+def column_names(header: Sequence[str]) -> list[str]:
+    """Plain names. A blank or repeated one gets "#" and its position."""
+    names: list[str] = []
+    for position, cell in enumerate(map(plain_name, header), start=1):
+        names.append(cell if cell and cell not in names else f"{cell}#{position}")
+    return names
+
+
+def text_table(session: Session, path: Path, expected: Collection[str]) -> tuple[str, int]:
+    """A query for the rows of a delimited file, all as text, and the number of lines above them."""
+    with _opened(path) as raw:
+        wide = raw.read(2) in (b"\xff\xfe", b"\xfe\xff")
+    encoding = "utf-16" if wide else session.encoding or "utf-8-sig"
+    hand_made = path.suffix.lower() != ".gz" and path.stat().st_size < _HAND_MADE_BYTES
+    with _opened(path) as raw, _decoded(raw, encoding) as text:
+        lines = [line.lstrip("\ufeff") for line in islice(text, HEADER_WITHIN)]
+    if not any(line.strip() for line in lines):
+        raise InputError(f"{path} is empty")
+    splits = {mark: [_cells(line, mark) for line in lines] for mark in _SEPARATORS}
+    found = {mark: find_header(rows, expected) for mark, rows in splits.items()}
+    separator = max(found, key=lambda mark: found[mark][1])
+    skip = found[separator][0] + 1
+    columns = column_names(splits[separator][skip - 1])
+
+    lines_above = skip
+    if hand_made or encoding != "utf-8-sig" or path.suffix.lower() == ".zip":
+        copy = session.scratch / f"{session.fresh_name()}.csv"
+        with _opened(path) as raw, _decoded(raw, encoding) as text, copy.open("w", encoding="utf-8") as out:
+            shutil.copyfileobj(_below(text, skip), out)
+        path, skip = copy, 0
+        if not copy.stat().st_size:
+            blank = ", ".join(f'NULL::VARCHAR AS "{column}"' for column in columns)
+            return f"SELECT {blank} LIMIT 0", lines_above
+    settings = {
+        "auto_detect": "false",
+        "header": "false",
+        "skip": skip,
+        "delim": literal(separator),
+        # OMOP's vocabulary files are tab-separated, with quotation marks that mean nothing.
+        "quote": "''" if separator == "\t" and {"concept_id", "concept_name"} <= set(columns) else "'\"'",
+        "escape": "'\"'",
+        "compression": "'gzip'" if path.suffix.lower() == ".gz" else "'none'",
+        "null_padding": hand_made,
+        "parallel": not hand_made,
+        "hive_partitioning": "false",
+        "columns": "{" + ", ".join(f"{literal(column)}: 'VARCHAR'" for column in columns) + "}",
+    }
+    arguments = ", ".join(f"{key} = {value}" for key, value in settings.items())
+    return f"SELECT * FROM read_csv({literal(glob.escape(str(path)))}, {arguments})", lines_above
+
+
+def _below(text: IO[str], lines: int) -> IO[str]:
+    for _ in range(lines):
+        text.readline()
+    return text
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    return next(csv.reader([line[:100_000].rstrip("\n")], delimiter=separator, skipinitialspace=True), [])
+
+
+def _decoded(raw: Any, encoding: str) -> IO[str]:
+    try:
+        return io.TextIOWrapper(raw, encoding=encoding)
+    except LookupError:
+        raise InputError(f"--encoding {encoding} is not a known text encoding") from None
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    if path.suffix.lower() != ".zip":
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as raw:
+            yield raw
+        return
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = [m for m in archive.namelist() if not m.endswith("/") and not m.startswith("__MACOSX")]
+            if len(members) != 1:
+                raise InputError(f"{path} holds {len(members)} files; unpack it, and give the folder")
+            with archive.open(members[0]) as member:
+                yield member
+    except zipfile.BadZipFile as error:
+        raise InputError(f"cannot read {path}: {error}") from None

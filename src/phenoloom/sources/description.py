@@ -1,0 +1,173 @@
+"""A source as data: the TOML form that `docs/describing-a-source.md` explains."""
+
+import re
+import tomllib
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from phenoloom.core.errors import InputError
+from phenoloom.sources.session import literal, plain_name
+
+BUILT_IN = ("eicu", "mimic-iii", "mimic-iv", "omop", "meds")
+ROW_FIELDS = (
+    "patient_id",
+    "stay_id",
+    "system",
+    "code",
+    "label",
+    "time",
+    "end",
+    "known",
+    "cancelled",
+    "drop",
+    "timing",
+)
+PERSON_FIELDS = ("patient_id", "age", "birth", "sex", "site", "split")
+STAY_FIELDS = (*PERSON_FIELDS, "stay_id", "start", "end", "order", "next_start")
+
+
+def _text(*keys: str) -> dict[str, Any]:
+    return dict.fromkeys(keys, str)
+
+
+# The keys of each section with their types, and the keys that it must have.
+_SECTIONS: dict[str, tuple[dict[str, Any], tuple[str, ...]]] = {
+    "": (
+        _text("title", "time_unit", "clock")
+        | dict.fromkeys(("recognise", "optional", "defaults", "group"), dict)
+        | dict.fromkeys(("stays", "patients", "cohorts", "ancestors"), dict)
+        | {"events": list},
+        ("events",),
+    ),
+    "stays": (
+        _text("from", *STAY_FIELDS) | {"outcomes": dict, "index_times": dict},
+        ("from", "patient_id", "stay_id"),
+    ),
+    "patients": (_text("from", "end", *PERSON_FIELDS) | {"outcomes": dict}, ("from", "patient_id")),
+    "cohorts": (
+        _text("from", "cohort_id", "patient_id", "start", "end"),
+        ("from", "cohort_id", "patient_id", "start"),
+    ),
+    "ancestors": (
+        _text("from", "code", "ancestor", "level", "label"),
+        ("from", "code", "ancestor", "level", "label"),
+    ),
+    "defaults": (dict.fromkeys(("stay", "window", "temporal"), list), ()),
+    "events": (
+        _text("from", "name", "domain", "domain_from", *ROW_FIELDS)
+        | dict.fromkeys(("optional", "by_day", "open_ended", "wide"), bool)
+        | {"dictionary": dict, "measures": dict | str},
+        ("from",),
+    ),
+    "dictionary": (_text("from", "system", "code", "label") | {"fallback": bool}, ("from", "code", "label")),
+}
+
+
+@dataclass(frozen=True)
+class Description:
+    """A checked description. `words` holds every name in it, among which are the columns to expect."""
+
+    title: str
+    sections: Mapping[str, Any]
+    words: frozenset[str]
+
+    def section(self, key: str) -> Mapping[str, Any]:
+        return self.sections.get(key, {})
+
+    @property
+    def events(self) -> list[Mapping[str, Any]]:
+        return self.sections["events"]
+
+
+def load_description(source: str) -> Description:
+    """A built-in description by its name, or a user's by its path."""
+    known = {plain_name(each).replace("_", ""): each for each in BUILT_IN} | {
+        "mimic3": "mimic-iii",
+        "mimic4": "mimic-iv",
+    }
+    if built_in := known.get(plain_name(source).replace("_", "")):
+        return _parse(_shipped(built_in), built_in)
+    if not source.lower().endswith(".toml"):
+        raise InputError(f"--source takes {', '.join(BUILT_IN)}, events or a .toml file, not {source!r}")
+    try:
+        return _parse(Path(source).read_text(encoding="utf-8-sig"), Path(source).name)
+    except (OSError, UnicodeError, tomllib.TOMLDecodeError) as error:
+        raise InputError(f"cannot read the description {source}: {error}") from None
+
+
+def _shipped(stem: str) -> str:
+    return files("phenoloom.sources").joinpath("descriptions", f"{stem}.toml").read_text(encoding="utf-8")
+
+
+def _parse(text: str, origin: str) -> Description:
+    sections = tomllib.loads(text)
+    _check(sections, "", origin)
+    for entry in sections["events"]:
+        for either in (("code", "measures"), ("domain", "domain_from"), ("patient_id", "stay_id")):
+            if not entry.keys() & either:
+                raise InputError(f"{origin}: the events from {entry['from']} need {' or '.join(either)}")
+        if "patient_id" not in entry and "stays" not in sections:
+            raise InputError(
+                f"{origin}: the events from {entry['from']} need patient_id, or a [stays] section"
+            )
+        if isinstance(entry.get("measures"), str):
+            _refuse_unknown([entry["measures"]], _library("measures"), f"{origin}: there are no measures")
+            entry["measures"] = _library("measures")[entry["measures"]]
+        _refuse_unknown(entry.get("measures", {}), _library("findings"), f"{origin}: there is no measure")
+    if sections.get("clock", "stay") != "stay":
+        raise InputError(f'{origin}: clock can only be "stay"; leave it out for dates')
+    code = re.sub(r"(?m)^\s*#.*|'[^'\n]*'", "", text)
+    return Description(
+        sections.get("title", origin), sections, frozenset(re.findall(r"\w+", code.casefold()))
+    )
+
+
+def _check(section: Any, kind: str, origin: str) -> None:
+    types, required = _SECTIONS[kind]
+    where = f"{origin}, [{kind}]" if kind else origin
+    if not isinstance(section, dict):
+        raise InputError(f"{where} must be a table")
+    _refuse_unknown(section, types, f"{where}: there is no key")
+    if missing := [key for key in required if key not in section]:
+        raise InputError(f"{where} needs {missing[0]}")
+    for key, value in section.items():
+        if not isinstance(value, types[key]):
+            wanted = {str: "text", dict: "a table", list: "a list", bool: "true or false"}.get(
+                types[key], "a table"
+            )
+            raise InputError(f"{where}: {key} must be {wanted}")
+        if key in _SECTIONS:
+            for part in value if isinstance(value, list) else [value]:
+                _check(part, key, origin)
+
+
+def _refuse_unknown(given: Collection[str], known: Collection[str], message: str) -> None:
+    for key in given:
+        if key not in known:
+            hint = "".join(f"; did you mean {near}?" for near in get_close_matches(key, list(known), n=1))
+            raise InputError(f"{message} {key}{hint}")
+
+
+@cache
+def _library(stem: str) -> dict[str, Any]:
+    return tomllib.loads(_shipped(stem))
+
+
+def finding_sql(measures: Mapping[str, str], wide: bool) -> str:
+    """SQL for the finding of a row: "normal", or null if it measures none of `measures`.
+
+    A wide row holds several measures, and becomes one row for each.
+    """
+    cases = []
+    for measure, value in measures.items():
+        bands = [
+            f"WHEN ({value}) {test} THEN {literal(text)}"
+            for test, text in _library("findings")[measure].items()
+        ]
+        cases.append(f"CASE WHEN ({value}) IS NULL THEN NULL {' '.join(bands)} ELSE 'normal' END")
+    return f"unnest([{', '.join(cases)}])" if wide else f"coalesce({', '.join(cases)})"

@@ -1,0 +1,140 @@
+"""Recognise what a user's data is, and read it with the files that go with it."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from phenoloom.core.durations import duration
+from phenoloom.core.errors import InputError
+from phenoloom.core.options import DataOptions
+from phenoloom.core.records import COMPUTED_OUTCOME, Records
+from phenoloom.sources.clock import Clock
+from phenoloom.sources.databases import DATABASE_FILES, database_store, is_url
+from phenoloom.sources.described import DescribedSource
+from phenoloom.sources.description import BUILT_IN, Description, load_description
+from phenoloom.sources.event_table import read_event_tables
+from phenoloom.sources.scan import Progress, Scanner
+from phenoloom.sources.session import Session, open_session, plain_name
+from phenoloom.sources.side_tables import read_code_map, read_index_times, read_outcomes
+from phenoloom.sources.stores import Store, file_store, frame_store
+
+_GROUPING = re.compile(r"[a-z0-9-]+|(prefix|ancestor):.*", re.IGNORECASE)
+
+
+@contextmanager
+def open_records(
+    data: Any, options: DataOptions, purpose: str, progress: Progress | None = None
+) -> Iterator[Records]:
+    """The records of a path, URL or frame. Their `ancestors` can be called until the context ends.
+
+    `purpose` picks a source's default domains: "stay", "window" or "temporal".
+    """
+    if options.date_order not in (None, "dmy", "mdy"):
+        raise InputError(f"--date-order takes dmy or mdy, not {options.date_order!r}")
+    with open_session(options.encoding) as session, ExitStack() as stack:
+        store = _open_store(session, data, stack)
+        description = _recognise(store, options.source)
+        own = description.sections if description else {}
+        unit = duration(own.get("time_unit") or options.time_unit or "1d", "--time-unit")
+        scanner = Scanner(session, Clock(unit, options.date_order, own.get("clock")), progress=progress)
+        source = DescribedSource(scanner, store, description) if description else None
+        outcome, outcome_file = _name_or_file(options, source)
+        named_index = source and options.index_time in source.index_times
+
+        # The small files come first, so that a fault in one is found at once.
+        outcomes = read_outcomes(scanner, outcome_file, options) if outcome_file else None
+        index = None
+        if outcomes and outcomes.closes:
+            index = outcomes
+        elif options.index_time and not named_index:
+            index = read_index_times(scanner, options.index_time, options)
+        maps = {
+            key: read_code_map(scanner, rule)
+            for key, rule in options.group.items()
+            if not _GROUPING.fullmatch(rule)
+        }
+        if options.cohort_id is not None:
+            if index or not source:
+                raise InputError("--cohort-id needs OMOP tables, and sets the index times itself")
+            index = source.cohort(options.cohort_id)
+
+        if source is None:
+            records = read_event_tables(scanner, store, options, outcome)
+        elif options.columns.keys() - {"outcome", "patient_id", "stay_id"} and not options.settled:
+            raise InputError(
+                "--columns is for event tables; to read other columns, give --source with a .toml file"
+            )
+        else:
+            records = source.read(options, purpose, outcome)
+        yield replace(records, outcomes=outcomes, index=index, maps=maps)
+
+
+def _name_or_file(options: DataOptions, source: DescribedSource | None) -> tuple[str | None, str | None]:
+    """The outcome for the source itself to read, or else the file that holds it."""
+    given = options.outcome
+    if not given:
+        return None, None
+    known = source.outcomes if source else []
+    if plain_name(given) in known:
+        return plain_name(given), None
+    if computed := re.fullmatch(COMPUTED_OUTCOME, given):  # nobody is readmitted after a death
+        return ("mortality" if source and computed[1].lower() == "readmission" else None), None
+    if Path(given).exists() or re.search(r"[./\\]", given):
+        return None, given
+    if source:
+        choices = ", ".join([*known, "readmission:30d", "long_stay:7d"])
+        raise InputError(f"there is no outcome or file {given}; --outcome takes {choices} or a file")
+    return plain_name(given), None
+
+
+def _open_store(session: Session, data: Any, stack: ExitStack) -> Store:
+    if not isinstance(data, str | os.PathLike):
+        return frame_store(session, data)
+    if is_url(data) and not os.path.exists(data):  # noqa: PTH110
+        return database_store(session, str(data), stack)
+    path = Path(data).expanduser()
+    if not path.exists():
+        raise InputError(f"there is no file or folder {path}")
+    if path.is_file() and path.suffix.lower() in DATABASE_FILES:
+        with path.open("rb") as file:
+            scheme = "sqlite" if file.read(6) == b"SQLite" else "duckdb"
+        return database_store(session, path.resolve().as_uri().replace("file://", f"{scheme}:///", 1), stack)
+    return file_store(session, path)
+
+
+def _recognise(store: Store, source: str | None) -> Description | None:
+    """The description that fits the tables, or None for an event table."""
+    if source:
+        return None if plain_name(source) in ("events", "event_table", "table") else load_description(source)
+    if len(store.entries) < 2:
+        return None
+    descriptions = list(map(load_description, BUILT_IN))
+    fitting = [each for each in descriptions if not _lacking(store, each)]
+    if len(fitting) > 1:
+        titles = " and ".join(each.title for each in fitting)
+        raise InputError(f"{store.place} holds {titles}; give one data set, or choose with --source")
+    if fitting:
+        return fitting[0]
+    for description in descriptions:
+        everyday = {"medication", "diagnosis", "treatment", "prescriptions", "lab", "patient", "data"}
+        own = {entry["from"] for entry in description.events if store.find(entry["from"])} - everyday
+        if own:
+            raise InputError(
+                f"{store.place} looks like {description.title.removesuffix('-III')}, but it has no "
+                f"{_lacking(store, description)}; if it holds event tables, give --source events"
+            )
+    return None
+
+
+def _lacking(store: Store, description: Description) -> str:
+    for table, columns in description.section("recognise").items():
+        if not (entries := store.find(table)):
+            return f"table {table}"
+        found = entries[0].open(description.words).columns
+        if missing := [column for column in columns if column not in found]:
+            return f"column {missing[0]} in {table}"
+    return ""

@@ -1,0 +1,173 @@
+"""The one reader: a single pass over each table, which leaves numbers for rows and text for distinct values."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from phenoloom.core.durations import DAY
+from phenoloom.core.errors import InputError
+from phenoloom.core.limits import MAX_CODES_READ
+from phenoloom.core.records import NEVER, NO_TIME, RawCode, Rows
+from phenoloom.sources.clock import Clock, TimeReader
+from phenoloom.sources.session import Session, name, reading
+from phenoloom.sources.stores import Table
+
+BATCH_ROWS = 1_000_000
+EMPTY_ROW = "empty"  # a reason to drop that is not counted, since such a line is no row
+_JOINT = "\x1f"
+_CODE_FIELDS = ("drop", "timing", "domain", "system", "code", "label")
+_TIME_FIELDS = ("time", "end", "known", "cancelled")
+
+Progress = Callable[[str, float], None]
+# Given a row's code and its reason to be dropped, the same again, after a source's own rules.
+Judge = Callable[[RawCode, str], tuple[RawCode, str]]
+
+
+@dataclass
+class Scanner:
+    """Gathers the event rows of a source. `owner_fields` are the fields that say whose row it is."""
+
+    session: Session
+    clock: Clock
+    owner_fields: tuple[str, ...] = ("patient_id", "stay_id")
+    progress: Progress | None = None
+    codes: dict[RawCode, int] = field(default_factory=dict)
+    batches: list[Rows] = field(default_factory=list)
+    dropped: Counter[str] = field(default_factory=Counter)
+    _owners: list[pa.Array] = field(default_factory=list)
+
+    def events(
+        self,
+        table: Table,
+        fields: Mapping[str, str],
+        judge: Judge,
+        *,
+        by_day: bool = False,
+        open_ended: bool = False,
+    ) -> None:
+        """Read one table. `fields` holds an SQL expression for each field that it has.
+
+        With `by_day`, midnight means a day with no time. With `open_ended`, no end means still running.
+        """
+        code_fields = [key for key in _CODE_FIELDS if key in fields]
+        time_fields = [key for key in _TIME_FIELDS if key in fields]
+        owner = _joined([key if key in fields else None for key in self.owner_fields])
+        keys = f"{owner} AS owner, {_joined(list(code_fields))} AS coded"
+        first, rows_before = len(self.batches), 0
+        with reading(table.place):
+            times, batches = self._stream(table, fields, keys, time_fields)
+            for batch in batches:
+                coded = batch["coded"].dictionary_encode()
+                code = self._positions(coded, code_fields, judge, table)
+                kept = np.flatnonzero(code >= 0) if code.min() < 0 else None
+                owners = (batch["owner"] if kept is None else batch["owner"].take(kept)).dictionary_encode()
+                rows = Rows(owners.indices.to_numpy(), code if kept is None else code[kept])
+                read = {key: times.read(batch, key, rows_before, kept) for key in time_fields}
+                rows.time, rows.dated = read.get("time", (None, None))
+                rows.end, rows.end_dated = read.get("end", (None, None))
+                rows.known, rows.cancelled = (read.get(key, (None,))[0] for key in ("known", "cancelled"))
+                self.batches.append(rows)
+                self._owners.append(owners.dictionary)
+                rows_before += len(batch)
+                if self.progress:
+                    share = min(max(self.session.db.query_progress() / 100, 0), 1)
+                    self.progress(f"Reading {Path(table.place).name}", share)
+        times.settle()
+        for rows in self.batches[first:]:
+            if by_day and rows.time is not None:
+                rows.dated = rows.time % DAY == 0
+            if by_day and rows.end is not None:
+                rows.end_dated = rows.end % DAY == 0
+            if open_ended and rows.end is not None:
+                rows.end[rows.end == NO_TIME] = NEVER
+
+    def small_table(
+        self, table: Table, fields: Mapping[str, str], time_fields: tuple[str, ...] = ()
+    ) -> pa.Table:
+        """A whole table, such as the stays. Text is trimmed, and times are microseconds or `NO_TIME`.
+
+        A time field `x` comes with a field `x_dated`, which marks the bare dates.
+        """
+        timed = [key for key in fields if key in time_fields]
+        plain = [key for key in fields if key not in time_fields]
+        with reading(table.place):
+            times, batches = self._stream(table, fields, ", ".join(map(name, plain)), timed)
+            whole = batches.read_all().combine_chunks()
+        columns = {key: _trimmed(whole[key].combine_chunks()) for key in plain}
+        batch = pa.record_batch(
+            [column.combine_chunks() for column in whole.columns], names=whole.column_names
+        )
+        read = {key: times.read(batch, key, 0) for key in timed}
+        times.settle()
+        for key, (values, dated) in read.items():
+            columns |= {key: pa.array(values), f"{key}_dated": pa.array(dated)}
+        return pa.table(columns)
+
+    def owners(self) -> pa.Table:
+        """The distinct owners. From here on, each row's `owner` is a position in this table."""
+        keys = pa.chunked_array(self._owners, pa.string()).cast(pa.large_string()).combine_chunks()
+        distinct, done = keys.dictionary_encode(), 0
+        positions = distinct.indices.to_numpy()
+        for rows, own in zip(self.batches, self._owners, strict=True):
+            rows.owner = positions[done : done + len(own)][rows.owner]
+            done += len(own)
+        self._owners = []
+        parts = pc.split_pattern(distinct.dictionary.cast(pa.string()), _JOINT)
+        return pa.table({key: _trimmed(pc.list_element(parts, i)) for i, key in enumerate(self.owner_fields)})
+
+    def _stream(
+        self, table: Table, fields: Mapping[str, str], keys: str, time_fields: list[str]
+    ) -> tuple[TimeReader, pa.RecordBatchReader]:
+        named = ", ".join(f"{sql} AS {name('field ' + key)}" for key, sql in fields.items())
+        renamed = ", ".join(f"{name('field ' + key)} AS {name(key)}" for key in fields)
+        query = f"SELECT {renamed} FROM (SELECT {named} FROM ({table.query}))"
+        times = TimeReader(self.clock, table, self.session.types(query))
+        cells = ", ".join([keys, *map(times.select, time_fields)])
+        return times, self.session.db.sql(f"SELECT {cells} FROM ({query})").to_arrow_reader(BATCH_ROWS)
+
+    def _positions(
+        self, coded: pa.DictionaryArray, fields: list[str], judge: Judge, table: Table
+    ) -> np.ndarray:
+        """Each row's position in `codes`, or -1 if it is dropped. Dropped rows are counted here."""
+        indices = coded.indices.to_numpy()
+        positions = np.full(len(coded.dictionary), -1, dtype=np.int32)
+        counts = np.bincount(indices).tolist()
+        for i, (raw, reason) in enumerate(_split(coded.dictionary, fields)):
+            raw, reason = judge(raw, reason)
+            if reason := reason or ("" if raw.code else "no code"):
+                if reason != EMPTY_ROW:
+                    self.dropped[reason] += counts[i]
+            else:
+                positions[i] = self.codes.setdefault(raw, len(self.codes))
+        if len(self.codes) > MAX_CODES_READ:
+            raise InputError(
+                f"{table.place} has over {MAX_CODES_READ:,} distinct codes and labels, which is the limit; "
+                "check that these columns hold codes, not ids or free text"
+            )
+        return positions[indices]
+
+
+def _joined(fields: list[str | None]) -> str:
+    """Several fields as one text, so that one look-up a row finds their distinct combinations."""
+    return "concat(" + ", chr(31), ".join(name(key) if key else "''" for key in fields) + ")"
+
+
+def _split(keys: pa.Array, fields: list[str]) -> Iterator[tuple[RawCode, str]]:
+    for key in keys.to_pylist():
+        cells = dict(zip(fields, map(str.strip, key.split(_JOINT, len(fields) - 1)), strict=True))
+        domain, system, code, label, timing = (cells.get(each, "") for each in RawCode._fields[1:])
+        yield RawCode(domain, domain, system, code, label, timing), cells.get("drop", "")
+
+
+def _trimmed(column: pa.Array) -> pa.Array:
+    return pc.utf8_trim_whitespace(column).fill_null("") if pa.types.is_string(column.type) else column
+
+
+def closing_time(table: pa.Table, column: str) -> np.ndarray:
+    """A time field of `Scanner.small_table` as an end: a bare date means the end of that day."""
+    return table[column].to_numpy() + table[f"{column}_dated"].to_numpy() * (DAY - 1)

@@ -1,0 +1,99 @@
+"""A DuckDB connection that works offline and keeps its scratch files private."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import duckdb
+
+from phenoloom.core.errors import InputError
+
+_MACROS = """
+CREATE MACRO num(x) AS CAST(nullif(nullif(trim(x), ''), 'NA') AS DOUBLE);
+CREATE MACRO whole(x) AS regexp_replace(trim(x), '\\.0+$', '');
+CREATE MACRO yes(x) AS lower(trim(x)) IN ('1', '1.0', 't', 'true', 'yes');
+"""
+
+
+def name(text: str) -> str:
+    """`text` as an SQL identifier."""
+    return '"' + text.replace('"', '""') + '"'
+
+
+def literal(text: object) -> str:
+    """`text` as an SQL string."""
+    return "'" + str(text).replace("'", "''") + "'"
+
+
+def plain_name(text: str) -> str:
+    """A column's or table's name without its letter case, spaces and punctuation: "Patient ID" is patient_id."""
+    return re.sub(r"[\W_]+", "_", text.casefold()).strip("_")
+
+
+@dataclass
+class Session:
+    """One reading of one source."""
+
+    db: duckdb.DuckDBPyConnection
+    scratch: Path
+    encoding: str | None = None
+    _serial: Iterator[int] = field(default_factory=count)
+
+    def fresh_name(self) -> str:
+        return f"_scratch_{next(self._serial)}"
+
+    def register(self, table: object) -> str:
+        """The SQL name of an Arrow table or stream."""
+        self.db.register(fresh := self.fresh_name(), table)
+        return fresh
+
+    def types(self, query: str) -> dict[str, str]:
+        """The SQL type of each column of a query."""
+        return {row[0]: row[1] for row in self.db.execute(f"DESCRIBE {query}").fetchall()}
+
+
+@contextmanager
+def open_session(encoding: str | None = None) -> Iterator[Session]:
+    with TemporaryDirectory(prefix="phenoloom-") as scratch:
+        settings: dict[str, str | bool | int | float | list[str]] = {
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "python_enable_replacements": False,
+            "temp_directory": str(Path(scratch, "spill")),
+            "memory_limit": "1500MB",
+        }
+        with duckdb.connect(config=settings) as db:
+            db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = true")
+            db.execute("SET enable_progress_bar_print = false; SET progress_bar_time = 0")
+            db.execute(_MACROS)
+            yield Session(db, Path(scratch), encoding)
+
+
+@contextmanager
+def reading(place: str) -> Iterator[None]:
+    """Turn a failure to read `place` into a message for the user."""
+    try:
+        yield
+    except (duckdb.InterruptException, duckdb.OutOfMemoryException):
+        raise
+    except (duckdb.Error, OSError, EOFError, UnicodeError) as error:
+        raise InputError(f"cannot read {place}: {_cause(error)}") from None
+
+
+def _cause(error: Exception) -> str:
+    text = str(error)
+    if isinstance(error, UnicodeError) or "Invalid unicode" in text:
+        return "it is not in the expected text encoding; name its own, such as --encoding cp1252"
+    if column := re.search(r'(?:Referenced column|have a column named) "(.+?)"', text):
+        return f"it has no column {column[1]}"
+    line = re.search(r"CSV Error on Line: (\d+)", text)
+    if line and (sizes := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", text)):
+        more = "more" if int(sizes[2]) > int(sizes[1]) else "fewer"
+        return f"line {line[1]} has {more} cells than the header's {sizes[1]}"
+    if line and "unterminated quote" in text:
+        return f"line {line[1]} has a quotation mark that is not closed"
+    return re.sub(r"^[\w ]+ Error: ", "", text.partition("\n")[0])

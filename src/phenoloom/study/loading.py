@@ -1,0 +1,38 @@
+"""From a path, a database URL or a data frame to a cohort."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from phenoloom.core.cohort import Cohort
+from phenoloom.core.options import DataOptions
+from phenoloom.prepare.assembly import assemble
+from phenoloom.prepare.plan import make_plan
+from phenoloom.sources.databases import is_url, without_password
+from phenoloom.sources.opening import open_records
+
+
+def load_cohort(
+    data: Any, options: DataOptions, *, progress: Callable[[str, float], None] | None = None
+) -> Cohort:
+    """Read and prepare `data`. `progress` is called with a task's name and the share of it that is done.
+
+    The cohort's own `options` have every default filled in, and prepare other data in the same way.
+    """
+    plan = make_plan(options)
+    given = replace(plan.options, predicting=options.predicting)
+    with open_records(data, given, plan.purpose, progress) as records:
+        if progress:
+            progress("Preparing the cohort", 0.0)
+        cohort = assemble(records, plan, given)
+    if progress:
+        progress("Preparing the cohort", 1.0)
+    return cohort
+
+
+def describe_data(data: Any) -> str:
+    """A name for `data` that is safe to show: it never holds a password."""
+    if isinstance(data, str | os.PathLike):
+        return without_password(str(data)) if is_url(data) else str(data)
+    return "a data frame"
