@@ -4,7 +4,7 @@ Blocks never depend on the number of threads and sums are taken in block order, 
 """
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import cache
@@ -53,6 +53,10 @@ class Workers:
 
     def __exit__(self, *_: object) -> None:
         self._exits.close()
+
+    def hold(self, blocks: Iterable[Block]) -> Sequence[Block]:
+        """Keep the blocks of a fit. From here on, only the tasks of `map` and `sum` may touch them."""
+        return list(blocks)
 
     def map(self, task: Callable[..., Result], blocks: Sequence[Block], *shared: Any) -> list[Result]:
         """`task(block, *shared)` for each block, in block order. A task may change its own block."""
