@@ -109,8 +109,7 @@ class Sequences:
         lengths: np.ndarray,
         n_codes: int,
     ) -> "Sequences":
-        longest = int(lengths.max(initial=1))
-        keys = (stays * (n_codes + 1) + codes + 1) * longest + steps
+        keys = _keys(stays, codes, steps, lengths, n_codes)
         order = np.argsort(keys, kind="stable")
         firsts = np.flatnonzero(np.diff(keys[order], prepend=-1))
         totals = np.add.reduceat(values[order], firsts).astype(np.float32)
@@ -138,6 +137,30 @@ class Sequences:
         return Sequences(
             offsets, self.codes[kept], self.steps[kept], self.values[kept], lengths, self.n_codes
         )
+
+    def at(self, stays: np.ndarray, codes: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """The values of single cells: NaN where hidden, and 0 where empty or outside the stay."""
+        keys = _keys(self.stays, self.codes, self.steps, self.lengths, self.n_codes)
+        keys, values = np.append(keys, np.iinfo(np.int64).max), np.append(self.values, 0)
+
+        def find(codes: np.ndarray | int) -> np.ndarray:
+            wanted = _keys(stays, codes, steps, self.lengths, self.n_codes)
+            places = np.searchsorted(keys, wanted)
+            return np.where(
+                (keys[places] == wanted) & (steps >= 0) & (steps < self.lengths[stays]), values[places], 0
+            )
+
+        return find(codes) + find(self.WHOLE_STEP)
+
+    def column(self, steps: np.ndarray) -> np.ndarray:
+        """(stays, codes): one step of each stay, with NaN where it was not observed."""
+        stays = self.stays
+        chosen = self.steps == steps[stays]
+        stays, codes = stays[chosen], self.codes[chosen]
+        column = np.zeros((len(self), self.n_codes), dtype=np.float32)
+        column[stays, codes] = self.values[chosen]
+        column[stays[codes == self.WHOLE_STEP]] = np.nan
+        return column
 
     @property
     def stays(self) -> np.ndarray:
@@ -171,6 +194,13 @@ class Sequences:
             array[:, steps[codes == self.WHOLE_STEP]] = np.nan
             arrays.append(array)
         return arrays
+
+
+def _keys(stays: np.ndarray, codes: Any, steps: np.ndarray, lengths: np.ndarray, n_codes: int) -> np.ndarray:
+    """One number a cell, in the order of the entries."""
+    return (stays.astype(np.int64, copy=False) * (n_codes + 1) + codes + 1) * int(
+        lengths.max(initial=1)
+    ) + steps
 
 
 def _entries(matrix: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -1,0 +1,80 @@
+"""The measures of Sebia et al. (2024), section 5.3. Phenotypes are (phenotypes, codes, window) arrays."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+
+def fit_x(truth: Sequence[np.ndarray], estimate: Sequence[np.ndarray]) -> float:
+    """Eq. 9: one less the summed error norms over the summed norms. Cells that are NaN in `truth` do not count."""
+    pairs = zip(truth, estimate, strict=True)
+    errors, sizes = np.sqrt([(np.nansum((x - y) ** 2), np.nansum(np.square(x))) for x, y in pairs]).sum(
+        axis=0
+    )
+    return float(1 - errors / sizes) if sizes else float("nan")
+
+
+def fit_x_capped(truth: Sequence[np.ndarray], estimate: Sequence[np.ndarray]) -> float:
+    """`fit_x` of min(estimate, 1), which does not hold odds above 1 against a fit to binary data."""
+    return fit_x(truth, [np.minimum(y, 1) for y in estimate])
+
+
+def fit_p(planted: np.ndarray, found: np.ndarray) -> float:
+    """Eq. 9 on phenotypes, each paired with the found one that suits the measure best. A shift is an error."""
+    return fit_x(list(planted), list(found[_pairing(planted, found)]))
+
+
+def fit_w(
+    planted: np.ndarray,
+    found: np.ndarray,
+    planted_pathways: Sequence[np.ndarray],
+    found_pathways: Sequence[np.ndarray],
+) -> float:
+    """Eq. 9 on pathways, with phenotypes paired as in `fit_p`."""
+    order = _pairing(planted, found)
+    return fit_x(planted_pathways, [pathway[order] for pathway in found_pathways])
+
+
+def _pairing(planted: np.ndarray, found: np.ndarray) -> np.ndarray:
+    if len(found) < len(planted):
+        raise ValueError(f"{len(planted)} planted phenotypes cannot be paired with {len(found)}")
+    distances = [np.sqrt(((found - phenotype) ** 2).sum(axis=(1, 2))) for phenotype in planted]
+    return linear_sum_assignment(np.array(distances))[1]
+
+
+def step_cosines(first: np.ndarray, second: np.ndarray, shift: int = 0) -> np.ndarray:
+    """The mean cosine of the steps of each pair, with `second` moved `shift` steps later.
+
+    A step that is empty in both phenotypes is left out, and one that is empty in either counts as 0. A step is
+    empty if its norm is under a twentieth of its phenotype's largest.
+    """
+    width = max(first.shape[2], second.shape[2]) + abs(shift)
+    units, filled = [], []
+    for phenotypes, before in ((first, max(-shift, 0)), (second, max(shift, 0))):
+        placed = np.pad(phenotypes, ((0, 0), (0, 0), (before, width - before - phenotypes.shape[2])))
+        norms = np.linalg.norm(placed, axis=1)
+        filled.append(norms > norms.max(axis=1, keepdims=True) / 20)
+        units.append((placed / np.where(filled[-1], norms, np.inf)[:, None]).reshape(len(placed), -1))
+    return units[0] @ units[1].T / np.maximum((filled[0][:, None] | filled[1]).sum(axis=2), 1)
+
+
+def match_temporal(
+    first: np.ndarray, second: np.ndarray, max_shift: int | None = None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The best pairing of two sets: positions in each, and each pair's `step_cosines` at its best shift."""
+    reach = max(first.shape[2], second.shape[2]) - 1 if max_shift is None else max_shift
+    cosines = np.max([step_cosines(first, second, shift) for shift in range(-reach, reach + 1)], axis=0)
+    rows, columns = linear_sum_assignment(cosines, maximize=True)
+    return rows, columns, cosines[rows, columns]
+
+
+def similarity(first: np.ndarray, second: np.ndarray, max_shift: int | None = None) -> float:
+    """The mean over the pairs of `match_temporal`: 1 for the same set in any order."""
+    return float(match_temporal(first, second, max_shift)[2].mean())
+
+
+def diversity(phenotypes: np.ndarray) -> float:
+    """One less the mean of `step_cosines` over all pairs within a set."""
+    pairs = step_cosines(phenotypes, phenotypes)[np.triu_indices(len(phenotypes), 1)]
+    return float(1 - pairs.mean()) if len(pairs) else 1.0

@@ -1,0 +1,85 @@
+"""A temporal model's predictions of unseen cells, beside two plain rules; and its risks as stays unfold."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from phenoloom.core.cell_scores import cell_scores
+from phenoloom.core.ragged import offsets_of, runs
+from phenoloom.core.sequences import Sequences
+
+Scores = dict[str, dict[str, float]]
+
+_MOST_STAYS = 5_000  # on which the plain rules are learnt, and cells are hidden
+_MOST_CELLS = 1_000_000  # forecast and scored
+_MOST_CUTS = 5_000
+
+
+def forecast_scores(model: Any, X_train: Sequences, X_test: Sequences, seed: int = 0) -> Scores:
+    """Forecast each step of the test stays after the first, or a sample of them, from the steps before it."""
+    counts = X_test.lengths - 1
+    stays, steps = np.repeat(np.arange(len(X_test)), counts), runs(np.ones_like(counts), counts)
+    most = min(_MOST_CUTS, max(_MOST_CELLS // X_test.n_codes, 1))
+    chosen = np.random.default_rng(seed).permutation(len(stays))[:most]
+    whole, steps = X_test[stays[chosen]], steps[chosen]
+    truth = whole.column(steps)
+    seen = ~np.isnan(truth)
+    predicted = model.forecast(whole.first(steps)) if len(whole) else truth
+    before = whole.column(steps - 1)[seen] > 0
+    return _beside_rules(X_train, truth[seen] > 0, predicted[seen], np.nonzero(seen)[1], before, None)
+
+
+def hidden_cell_scores(model: Any, X_train: Sequences, X_test: Sequences, seed: int = 0) -> Scores:
+    """Hide a tenth of the test cells from the projection, and score what it makes of them."""
+    X_test = _sample(X_test)
+    cells = model.predict_hidden(X_test, seed)
+    shown = X_test.hide(cells.stays, cells.codes, cells.steps)
+    before = shown.at(cells.stays, cells.codes, cells.steps - 1) > 0
+    return _beside_rules(X_train, cells.present, cells.predicted, cells.codes, before, cells.weights)
+
+
+def _sample(X: Sequences) -> Sequences:
+    return X[:: -(-len(X) // _MOST_STAYS)]
+
+
+def _beside_rules(
+    X_train: Sequences,
+    present: np.ndarray,
+    predicted: np.ndarray,
+    codes: np.ndarray,
+    before: np.ndarray,
+    weights: np.ndarray | None,
+) -> Scores:
+    """The last-step rule has two values: how often, in training, a code went on and how often one began."""
+    X = _sample(X_train)
+    events = X.values > 0
+    stays, event_codes, steps = X.stays[events], X.codes[events], X.steps[events]
+    rates = (np.bincount(event_codes, minlength=X.n_codes) + 0.5) / (X.lengths.sum() + 1)
+    n_followed = (steps < X.lengths[stays] - 1).sum()
+    n_continued = (X.at(stays, event_codes, steps + 1) > 0).sum()
+    going_on = (n_continued + 0.5) / (n_followed + 1)
+    beginning = ((steps > 0).sum() - n_continued + 0.5) / ((X.lengths - 1).sum() * X.n_codes - n_followed + 1)
+    rules = {
+        "model": predicted,
+        "base_rate": rates[codes],
+        "last_step": np.where(before, going_on, beginning),
+    }
+    return {rule: cell_scores(present, chances, weights) for rule, chances in rules.items()}
+
+
+def auc_by_step(risks: Sequence[np.ndarray], y: np.ndarray) -> np.ndarray:
+    """At each step, the AUC among the labelled stays that reached it; NaN where they are of one class."""
+    from sklearn.metrics import roc_auc_score
+
+    y, lengths, joined = (
+        np.asarray(y, dtype=float),
+        np.array([len(risk) for risk in risks]),
+        np.concatenate(risks),
+    )
+    firsts, aucs = offsets_of(lengths)[:-1], np.full(lengths.max(), np.nan)
+    for step in range(len(aucs)):
+        here = (lengths > step) & ~np.isnan(y)
+        if len(np.unique(y[here])) == 2:
+            aucs[step] = roc_auc_score(y[here], joined[firsts[here] + step])
+    return aucs

@@ -1,0 +1,102 @@
+"""Stays built from known temporal phenotypes, as in section 5.1.1 of Sebia et al. (2024)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from phenoloom.core.errors import InputError
+from phenoloom.core.ragged import offsets_of, runs
+from phenoloom.core.sequences import Sequences
+
+
+@dataclass(frozen=True)
+class PlantedSequences:
+    """Binary stays, with the (phenotypes, codes, window) array and the occurrences that made them."""
+
+    X: Sequences
+    phenotypes: np.ndarray
+    starts: np.ndarray  # (patients, phenotypes, steps), True where an occurrence begins
+
+    @property
+    def pathways(self) -> list[np.ndarray]:
+        """A (phenotypes, starts) array a stay, as `SWoTTeD.pathways` gives."""
+        counts = np.maximum(self.X.lengths - self.phenotypes.shape[2] + 1, 1)
+        return [
+            starts[:, :count].astype(np.float32) for starts, count in zip(self.starts, counts, strict=True)
+        ]
+
+
+def planted_sequences(
+    n_patients: int = 500,
+    n_codes: int = 20,
+    n_components: int = 4,
+    window: int = 3,
+    *,
+    n_steps: int | tuple[int, int] = 10,
+    start_rate: float = 0.3,
+    n_successive: int = 0,
+    lengths: Sequence[int] | None = None,
+    gap_rate: float = 0.0,
+    seed: int = 0,
+) -> PlantedSequences:
+    """Draw phenotypes of one or two codes a step, start them at random, and record the union of their events.
+
+    A phenotype starts with probability `start_rate`, but never on two steps in a row. `n_steps` is the length
+    of every stay, or the shortest and the longest. The first `n_successive` phenotypes repeat the same codes on
+    each step (section 6.1). `lengths` gives each phenotype its own length, up to `window`. A share `gap_rate`
+    of the occurrences pauses for one step somewhere in the middle.
+    """
+    if n_codes < 2 * n_successive or n_codes < 2:
+        raise InputError(f"{n_codes} codes are too few for these phenotypes")
+    rng = np.random.default_rng(seed)
+    own_lengths = np.full(n_components, window) if lengths is None else np.asarray(lengths)
+    phenotypes = np.zeros((n_components, n_codes, window), dtype=np.float32)
+    repeated = rng.permutation(n_codes)
+    for r, length in enumerate(own_lengths):
+        if r < n_successive:
+            phenotypes[r, repeated[2 * r : 2 * r + rng.integers(1, 3)], :length] = 1
+            continue
+        for lag in range(length):
+            phenotypes[r, rng.choice(n_codes, rng.integers(1, 3), replace=False), lag] = 1
+
+    shortest, longest = (n_steps, n_steps) if isinstance(n_steps, int) else n_steps
+    stay_lengths = rng.integers(shortest, longest + 1, n_patients)
+    last_starts = np.maximum(stay_lengths[:, None] - own_lengths, 0)
+    starts = np.zeros((n_patients, n_components, longest), dtype=bool)
+    for step in range(longest):
+        drawn = rng.random((n_patients, n_components)) < start_rate
+        starts[:, :, step] = drawn & (step <= last_starts) & ~starts[:, :, step - 1]
+
+    stay, phenotype, start = np.nonzero(starts)
+    pauses = (rng.random(len(stay)) < gap_rate) & (start < last_starts[stay, phenotype])
+    first_late_lag = np.where(pauses, rng.integers(1, np.maximum(own_lengths[phenotype], 2)), window)
+    owner, code, lag = np.nonzero(phenotypes)
+    sizes = np.bincount(owner, minlength=n_components)
+    entry = runs(offsets_of(sizes)[phenotype], sizes[phenotype])
+    stay, start, first_late_lag = (
+        np.repeat(each, sizes[phenotype]) for each in (stay, start, first_late_lag)
+    )
+    steps = start + lag[entry] + (lag[entry] >= first_late_lag)
+    inside = steps < stay_lengths[stay]
+    X = Sequences.from_events(
+        stay[inside], code[entry][inside], steps[inside], lengths=stay_lengths, n_codes=n_codes
+    )
+    return PlantedSequences(X, phenotypes, starts)
+
+
+def with_noise(X: Sequences, *, added: float = 0.0, deleted: float = 0.0, seed: int = 0) -> Sequences:
+    """Delete a share of the events, and add a share more in empty cells (section 6.3)."""
+    rng = np.random.default_rng(seed)
+    slot_offsets = offsets_of(X.lengths)
+    n_cells, n_added = slot_offsets[-1] * X.n_codes, round(added * len(X.codes))
+    taken = (slot_offsets[X.stays] + X.steps) * X.n_codes + X.codes
+    drawn = rng.choice(n_cells, min(n_cells, n_added + len(taken)), replace=False)
+    cells = np.concatenate(
+        [taken[rng.random(len(taken)) >= deleted], drawn[~np.isin(drawn, taken)][:n_added]]
+    )
+    slots, codes = np.divmod(cells, X.n_codes)
+    stays = np.searchsorted(slot_offsets, slots, side="right") - 1
+    return Sequences.from_events(
+        stays, codes, slots - slot_offsets[stays], lengths=X.lengths, n_codes=X.n_codes
+    )

@@ -1,0 +1,241 @@
+"""The SWoTTeD estimator."""
+
+from math import comb
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from phenoloom.core.cell_scores import cell_scores
+from phenoloom.core.errors import InputError
+from phenoloom.core.estimator import PhenotypeModel
+from phenoloom.core.outcome import RiskMixin, check_outcome
+from phenoloom.core.ragged import offsets_of
+from phenoloom.core.sequences import Sequences, as_sequences
+from phenoloom.engine.workers import Workers
+from phenoloom.temporal import prediction, projection, solver
+from phenoloom.temporal.layout import Layout
+from phenoloom.temporal.losses import LOSSES, Objective
+from phenoloom.temporal.phenotypes import Phenotypes
+from phenoloom.temporal.projection import Projector
+
+MOST_PHENOTYPES = 1_000
+MOST_WINDOW = 100
+MOST_VARIANTS = 100
+
+
+class Occurrences(NamedTuple):
+    """One entry an occurrence, by stay and start. `steps` (occurrences, window) says where each step fell."""
+
+    stays: np.ndarray
+    phenotypes: np.ndarray
+    weights: np.ndarray
+    steps: np.ndarray
+
+
+class SWoTTeD(RiskMixin, PhenotypeModel):
+    """Phenotypes that unfold over a sliding window of steps (Sebia et al. 2024).
+
+    Minimises `loss(P ⊛ W + background, X) + alpha * sum(P) + beta * S(W)`, with the loss summed over observed
+    cells. P holds the phenotypes, W says when each starts in each stay, and S is the paper's cost of starting a
+    phenotype again within a window. `X` is a `Sequences`, a (patients, codes, steps) array, or a list of
+    (codes, steps) arrays. Where a method takes `mask`, it is True for each step or cell that was observed.
+
+    Parameters
+    ----------
+    n_components, window
+        The number of phenotypes, and their length in steps.
+    loss
+        "bernoulli" for presence, "poisson" for counts, or "squared".
+    alpha, beta
+        The weights above. `beta=None` is the paper's 0.5, or 0 under the squared loss.
+    bounded
+        Keep W in [0, 1], and P between 0 and the largest value of the data.
+    background
+        Give each code a constant rate, so that phenotypes hold only what exceeds it.
+    learn_lengths
+        Treat `window` as an upper bound, and let admission and discharge cut an occurrence off.
+    max_gap
+        How many idle steps may fall inside one occurrence.
+    distinctness
+        With an outcome: from 0, where most phenotypes serve prediction, to 1, where all describe the data.
+    n_rounds
+        The most rounds of re-centring and re-seeding.
+    random_state, n_jobs
+        The seed, and the threads (None: all cores). The result does not depend on the threads.
+
+    Attributes
+    ----------
+    components_ : (n_components, codes, window), forwards in time, the most used first
+    lengths_ : (n_components,), from each phenotype's first step that holds a code to its last
+    background_ : (codes,), an odds under the Bernoulli loss
+    objective_, n_iter_ : the objective's last value, and the number of sweeps
+    """
+
+    def __init__(
+        self,
+        n_components: int = 8,
+        window: int = 3,
+        *,
+        loss: str = "bernoulli",
+        alpha: float = 1.0,
+        beta: float | None = None,
+        bounded: bool = True,
+        background: bool = False,
+        learn_lengths: bool = False,
+        max_gap: int = 0,
+        distinctness: float = 0.5,
+        n_rounds: int = 8,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.window = window
+        self.loss = loss
+        self.alpha = alpha
+        self.beta = beta
+        self.bounded = bounded
+        self.background = background
+        self.learn_lengths = learn_lengths
+        self.max_gap = max_gap
+        self.distinctness = distinctness
+        self.n_rounds = n_rounds
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any = None, mask: Any = None) -> Self:
+        """Learn the phenotypes and, with `y` (0, 1, or NaN where unknown), the risks."""
+        self._forget()
+        self._check_parameters()
+        X = self._checked(X, mask)
+        labels = None if y is None else check_outcome(y, len(X))
+        largest = float(np.nanmax(X.values, initial=0))
+        if largest == 0:
+            raise InputError("the data holds no event")
+        rng, objective = self._generator(), self._objective(largest)
+        with Workers(self.n_jobs) as workers:
+            fitted = solver.fit(workers, X, self._layout(), objective, self.n_components, self.n_rounds, rng)
+        self.components_, self.background_ = fitted.components, fitted.background
+        self.objective_, self.n_iter_, self.code_rates_ = fitted.value, fitted.n_sweeps, fitted.rates
+        self.lengths_, self.largest_value_ = solver.lengths(self.components_), largest
+        self.forecast_regression_ = prediction.learn_forecast(self._projector(), X, self.code_rates_, rng)
+        if labels is not None:
+            self._fit_head(self._risk_features(X), labels)
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None, mask: Any = None) -> np.ndarray:
+        X = as_sequences(X, mask)
+        return self.fit(X, y).transform(X)
+
+    def transform(self, X: Any, mask: Any = None) -> np.ndarray:
+        """(patients, n_components): how often each phenotype occurs. One that is half there counts a quarter."""
+        return self._projector().stack(projection.memberships, self._checked(X, mask))
+
+    def pathways(self, X: Any, mask: Any = None) -> list[np.ndarray]:
+        """W, as one (n_components, starts) array a stay.
+
+        Column 0 is the first step, unless `learn_lengths` adds `window + max_gap - 1` starts before admission.
+        """
+        return self._projector().each(projection.pathways, self._checked(X, mask))
+
+    def occurrences(self, X: Any, mask: Any = None, least: float = 0.5) -> Occurrences:
+        """The starts that count `least` or more towards membership, and the steps that they were matched on."""
+        _, parts = self._projector().map(projection.occurrences, self._checked(X, mask), least)
+        found = Occurrences(*map(np.concatenate, zip(*parts, strict=True)))
+        order = np.argsort(found.stays, kind="stable")
+        return Occurrences(*(column[order] for column in found))
+
+    def reconstruct(self, X: Any, mask: Any = None) -> list[np.ndarray]:
+        """P ⊛ W, without the background, as one (codes, steps) array a stay."""
+        return self._projector().each(projection.reconstructions, self._checked(X, mask))
+
+    def forecast(self, X: Any, mask: Any = None) -> np.ndarray:
+        """(patients, codes): the mean of each cell of the step after the last, a probability for binary data."""
+        projector, X = self._projector(), self._checked(X, mask)
+        return prediction.forecast(projector, X, self.forecast_regression_, binary=self.largest_value_ <= 1)
+
+    def start_profile(self, X: Any) -> np.ndarray:
+        """(n_components, steps): the memberships of all stays, by the step on which occurrences start."""
+        projector, X = self._projector(), self._checked(X)
+        return np.sum(projector.map(projection.start_profile, X, X.shape[2])[1], axis=0)
+
+    def fit_score(self, X: Any, mask: Any = None, capped: bool = False) -> float:
+        """The paper's FIT_X of `reconstruct`. `capped` scores min(P ⊛ W, 1) instead."""
+        norms = self._projector().stack(
+            projection.error_norms, self._checked(X, mask), 1.0 if capped else np.inf
+        )
+        errors, sizes = norms.sum(axis=0)
+        return float(1 - errors / sizes) if sizes else float("nan")
+
+    def predict_hidden(self, X: Any, seed: int = 0) -> prediction.HiddenCells:
+        """Hide a tenth of the cells, project on the rest, and predict which hidden cells hold an event."""
+        projector, rng = self._projector(), np.random.default_rng(seed)
+        return prediction.predict_hidden(projector, self._checked(X), self.code_rates_, rng)
+
+    def hidden_scores(self, X: Any, seed: int = 0) -> dict[str, float]:
+        """The log loss and average precision of `predict_hidden`."""
+        cells = self.predict_hidden(X, seed)
+        return cell_scores(cells.present, cells.predicted, cells.weights)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """Minus the log loss on hidden cells. Unlike FIT_X, it does not reward phenotypes of a single event."""
+        return -self.hidden_scores(X)["log_loss"]
+
+    def risk_by_step(self, X: Any, mask: Any = None) -> list[np.ndarray]:
+        """For each stay, the risk after each step, from the events up to that step only."""
+        check_is_fitted(self)
+        X = self._checked(X, mask)
+        offsets = offsets_of(X.lengths)
+        risks, reached = np.empty(offsets[-1]), np.arange(len(X))
+        for step in range(X.shape[2]):
+            going_on = X.lengths > step
+            X, reached = X[going_on], reached[going_on]
+            risks[offsets[reached] + step] = self.predict_proba(X.first(step + 1))[:, 1]
+        return np.split(risks, offsets[1:-1])
+
+    def _risk_features(self, X: Any) -> np.ndarray:
+        return np.log1p(self._projector().stack(projection.memberships, self._checked(X)))
+
+    def _layout(self) -> Layout:
+        return Layout(self.window, self.max_gap, open_start=self.learn_lengths, open_end=self.learn_lengths)
+
+    def _objective(self, largest: float) -> Objective:
+        beta = self.beta if self.beta is not None else 0.0 if self.loss == "squared" else 0.5
+        bounds = (max(largest, 1.0), 1.0) if self.bounded else (1e9, 1e9)
+        return Objective(LOSSES[self.loss], float(self.alpha), float(beta), *bounds, bool(self.background))
+
+    def _projector(self) -> Projector:
+        check_is_fitted(self)
+        phenotypes = Phenotypes.from_dense(self._layout(), self.components_, self.background_)
+        return Projector(phenotypes, self._objective(self.largest_value_), self.n_jobs)
+
+    def _check_parameters(self) -> None:
+        if self.loss not in LOSSES:
+            raise InputError(f"loss must be one of {', '.join(LOSSES)}, not {self.loss!r}")
+        self._require("n_components", at_least=1, at_most=MOST_PHENOTYPES, whole=True)
+        self._require("window", at_least=1, at_most=MOST_WINDOW, whole=True)
+        self._require("max_gap", at_least=0, at_most=MOST_WINDOW, whole=True)
+        self._require("n_rounds", at_least=1, whole=True)
+        self._require("alpha", at_least=0)
+        self._require("distinctness", at_least=0, at_most=1)
+        if self.beta is not None:
+            self._require("beta", at_least=0)
+        if comb(self.window - 1 + self.max_gap, self.max_gap) > MOST_VARIANTS:
+            raise InputError(
+                f"{self.max_gap} idle steps fit into a window of {self.window} in more than {MOST_VARIANTS} "
+                "ways; lower max_gap or the window, or take longer steps"
+            )
+
+    def _checked(self, X: Any, mask: Any = None) -> Sequences:
+        X = as_sequences(X, mask)
+        if not len(X):
+            raise InputError("there are no patients")
+        if hasattr(self, "components_") and X.n_codes != self.components_.shape[1]:
+            raise InputError(f"the data has {X.n_codes} codes, and the model {self.components_.shape[1]}")
+        if self.loss == "bernoulli" and (wrong := (X.values > 0) & (X.values != 1)).any():
+            at = np.argmax(wrong)
+            raise InputError(
+                f"patient {X.stays[at]}, code {X.codes[at]}, step {X.steps[at]}: the Bernoulli loss takes 0 or 1, "
+                f'not {X.values[at]:g}; use loss="poisson" for counts'
+            )
+        return X

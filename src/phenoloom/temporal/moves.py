@@ -1,0 +1,125 @@
+"""Moves out of the poor minima in which sweeps end: a phenotype a step off, found twice, or not found at all."""
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from phenoloom.temporal import blocks as tasks
+from phenoloom.temporal.descent import Descent
+from phenoloom.temporal.losses import SATURATED, SQUARED
+from phenoloom.temporal.phenotypes import Phenotypes
+
+TWIN_COSINE = 0.8
+K=dict(unc=.02)
+_FREQUENT = 0.4
+_TIED = 0.6
+_FAINT = 0.02  # of a draft's largest weight; anything less is left for `Descent.widen` to find
+_MOST_WEIGHTS = 16  # in a draft, for each step of the window
+_ALIKE = 0.9  # the share of the best window's strength that is as good
+
+
+def recentre(descent: Descent, phenotypes: Phenotypes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Redraw each phenotype from the data around its occurrences. Returns the drafts, shifts and usage."""
+    window = descent.layout.window
+    events, exposure = descent.sum(tasks.surroundings, phenotypes.entries, range(1 - window, 2 * window - 1))
+    lift = _lift(events, exposure, descent.n_events / descent.n_cells, 1.0)
+    drafts, shifts = _best_windows(descent, lift, window - 1)
+    return drafts, shifts, exposure[:, 0, window - 1]
+
+
+def reseed(
+    descent: Descent, phenotypes: Phenotypes | None, others: np.ndarray, count: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Draft `count` phenotypes, unlike the `others`, from the events that `phenotypes` leave unexplained."""
+    window, n_codes = descent.layout.window, len(descent.totals)
+    mass, squares, _ = descent.sum(tasks.mark_unexplained, phenotypes and phenotypes.entries)
+    if not mass.any():
+        return np.zeros((count, n_codes, window), dtype=np.float32)
+    base, peak = mass / descent.n_cells, squares / np.maximum(mass, 1e-12)
+    lags = range(1 - window, window)
+
+    codes = rng.choice(n_codes, 2 * count + 2, p=mass / mass.sum())
+    anchors = np.column_stack([codes, codes, np.zeros_like(codes)])
+    lift = _lift(*descent.sum(tasks.unexplained_around, anchors, lags), base, peak)
+    # A code may belong to several phenotypes. Together with one of its companions it rarely does.
+    companions = lift.copy()
+    companions[np.arange(len(codes)), codes, window - 1] = 0
+    companions = companions.reshape(len(codes), -1)
+    chosen = np.argmax(companions * rng.uniform(0.5, 1, companions.shape), axis=1)
+    strong = companions[np.arange(len(codes)), chosen] > 0.1
+    anchors[strong, 1], anchors[strong, 2] = chosen[strong] // len(lags), chosen[strong] % len(lags) + lags[0]
+    events, exposure = descent.sum(tasks.unexplained_around, anchors, lags)
+    lift = _lift(events, exposure, base, peak)
+    drafts, _ = _best_windows(descent, lift, rng.integers(window, size=len(codes)))
+
+    promise = exposure[:, 0, window - 1] * (lift**2 * peak[:, None]).sum(axis=(1, 2))
+    pool = np.concatenate([others, drafts[np.argsort(-promise, kind="stable")]])
+    repeats = twins(pool)[len(others) :]
+    return pool[len(others) :][np.argsort(repeats, kind="stable")[:count]]
+
+
+def worth(descent: Descent, phenotypes: Phenotypes) -> np.ndarray:
+    """What each phenotype alone explains. An event of a rare code counts for more, as it does in the loss."""
+    typical = descent.totals / np.maximum(descent.n_events, 1)
+    surprise = -np.log((descent.n_events + 0.5) / (descent.n_cells + 1))
+    prices = typical**2 if descent.objective.loss == SQUARED else typical * surprise
+    return descent.sum(tasks.credit, phenotypes.entries, prices)[0]
+
+
+def drop_passengers(descent: Descent, phenotypes: Phenotypes) -> Phenotypes:
+    """Take a frequent code out of the phenotypes that it has no tie to, if its others cover its events.
+
+    The Bernoulli loss rewards odds above 1, which the bounds deny to one phenotype alone. So a code that fills
+    most cells creeps into every phenotype, although that explains no further event.
+    """
+    rates = descent.n_events / descent.n_cells
+    if descent.objective.loss > SATURATED or rates.max() < _FREQUENT:
+        return phenotypes
+    events, exposure = descent.sum(tasks.surroundings, phenotypes.entries, range(descent.layout.window))
+    tied = _lift(events, exposure, rates, 1.0)[phenotypes.owners, phenotypes.codes, phenotypes.steps] > _TIED
+    uncovered = descent.sum(tasks.mark_unexplained, phenotypes.keep(tied).entries)[2]
+    crowded = (rates >= _FREQUENT) & (uncovered <= K['unc'] * descent.n_events)
+    return phenotypes.keep(tied | ~crowded[phenotypes.codes])
+
+
+def twins(ranked: np.ndarray) -> np.ndarray:
+    """Which phenotypes are empty, or are nearly an earlier one, at any shift in time."""
+    window = ranked.shape[2]
+    used = ranked[:, ranked.any(axis=(0, 2))]
+    norms = np.sqrt((used**2).sum(axis=(1, 2)))
+    unit = used / np.maximum(norms, 1e-12)[:, None, None]
+    cosines = np.max(
+        [
+            unit[:, :, shift:].reshape(len(unit), -1) @ unit[:, :, : window - shift].reshape(len(unit), -1).T
+            for shift in range(window)
+        ],
+        axis=0,
+    )
+    alike = np.maximum(cosines, cosines.T) > TWIN_COSINE
+    repeats = norms == 0
+    for r in np.flatnonzero(np.tril(alike, -1).any(axis=1)):
+        repeats[r] |= (alike[r, :r] & ~repeats[:r]).any()
+    return repeats
+
+
+def _lift(events: np.ndarray, exposure: np.ndarray, base: np.ndarray, peak: np.ndarray | float) -> np.ndarray:
+    """How far each code's mean around some starts lies from its base towards its peak: (rows, codes, lags)."""
+    means = events / (exposure + 1)
+    return np.clip((means - base[:, None]) / np.maximum(peak - base, 0.05)[:, None], 0, 1)
+
+
+def _best_windows(
+    descent: Descent, lift: np.ndarray, preferred: np.ndarray | int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Cut the strongest window out of each lift. Among those alike, take the one nearest the preferred."""
+    window, rows = descent.layout.window, np.arange(len(lift))
+    strength = sliding_window_view((lift * lift * lift).sum(axis=1), window, axis=1).sum(axis=2)
+    distance = np.abs(np.arange(strength.shape[1]) - np.reshape(preferred, (-1, 1)))
+    good = strength >= _ALIKE * strength.max(axis=1, keepdims=True)
+    first = np.argmin(np.where(good, distance, np.inf), axis=1)
+    drafts = sliding_window_view(lift, window, axis=2)[rows, :, first] ** 2
+    flat = drafts.reshape(len(lift), -1)
+    flat = flat / np.maximum(flat.max(axis=1, keepdims=True), 1e-12)
+    cut = max(flat.shape[1] - _MOST_WEIGHTS * window, 0)
+    flat[flat < np.maximum(np.partition(flat, cut, axis=1)[:, [cut]], _FAINT)] = 0
+    typical = descent.totals / np.maximum(descent.n_events, 1)
+    return (flat.reshape(drafts.shape) * typical[:, None]).astype(np.float32), first - preferred

@@ -1,0 +1,120 @@
+"""Predictions of cells that the projection did not see: the next step, and cells hidden on purpose.
+
+A convolution is no probability: it stops at 1, and one event is enough to start a whole phenotype. So each code
+gets a small linear regression from the convolution to the cell's mean.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from phenoloom.core.ragged import offsets_of
+from phenoloom.core.sequences import Sequences
+from phenoloom.temporal import projection
+from phenoloom.temporal.projection import Projector
+
+_CUTS = 256  # stays, cut at a random step, from which the forecast's regression is learnt
+_PRIOR_CELLS = 50.0  # how many cells a code's overall rate is worth
+_PRIOR_SPREAD = 3.0  # and how much variation the slopes that all codes share
+_HIDDEN_SHARE = 0.1
+_MOST_EMPTY_PER_EVENT = 20  # among hidden cells
+
+
+class HiddenCells(NamedTuple):
+    """Cells hidden from the projection. `weights` undo the thinning of empty cells in sparse data."""
+
+    stays: np.ndarray
+    codes: np.ndarray
+    steps: np.ndarray
+    weights: np.ndarray
+    present: np.ndarray
+    predicted: np.ndarray
+
+
+def _regress(
+    codes: np.ndarray, features: np.ndarray, truth: np.ndarray, weights: np.ndarray, rates: np.ndarray
+) -> np.ndarray:
+    """(codes, 1 + features): each code's level and slopes, drawn towards its rate and the shared slopes."""
+
+    def by_code(columns: np.ndarray) -> np.ndarray:
+        flat = columns.reshape(len(codes), int(np.prod(columns.shape[1:]))).T
+        sums = [np.bincount(codes, weights * column, minlength=len(rates)) for column in flat]
+        return np.transpose(sums).reshape(len(rates), *columns.shape[1:])
+
+    counts = np.maximum(by_code(np.ones(len(codes))), 1e-9)
+    centres, totals = by_code(features) / counts[:, None], by_code(truth)
+    centred = features - centres[codes]
+    spreads, links = by_code(centred[:, :, None] * centred[:, None]), by_code(centred * truth[:, None])
+    prior = _PRIOR_SPREAD * np.eye(features.shape[1])
+    shared = np.linalg.solve(spreads.sum(axis=0) + prior, links.sum(axis=0))
+    slopes = np.maximum(np.linalg.solve(spreads + prior, (links + prior @ shared)[..., None])[..., 0], 0)
+    means = (totals + _PRIOR_CELLS * rates) / (counts + _PRIOR_CELLS)
+    return np.column_stack([np.maximum(means - (slopes * centres).sum(axis=1), 0.1 * means), slopes])
+
+
+def _predict(regression: np.ndarray, features: np.ndarray, binary: bool) -> np.ndarray:
+    means = regression[..., 0] + (regression[..., 1:] * features).sum(axis=-1)
+    return np.minimum(means, 0.99) if binary else means
+
+
+def _forecast_features(projector: Projector, X: Sequences) -> np.ndarray:
+    features = projector.open_ended().stack(projection.last_and_next, X)
+    return np.minimum(features, projector.objective.most_weight)
+
+
+def learn_forecast(
+    projector: Projector, X: Sequences, rates: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """The regression that `forecast` needs. `rates` is each code's mean over all cells."""
+    regression = np.column_stack([rates, np.zeros((len(rates), 2))])
+    ends = offsets_of(X.lengths - 1)
+    held = projector.phenotypes.entries.codes
+    if ends[-1] == 0 or not len(held):
+        return regression
+    cuts = np.sort(rng.choice(ends[-1], min(_CUTS, ends[-1]), replace=False))
+    stays = np.searchsorted(ends, cuts, side="right") - 1
+    whole, steps = X[stays], cuts - ends[stays] + 1
+    features, truth = _forecast_features(projector, whole.first(steps)), whole.column(steps)[:, held]
+    seen = ~np.isnan(truth)
+    places = np.nonzero(seen)[1]
+    regression[held] = _regress(places, features[seen], truth[seen], np.ones(len(places)), rates[held])
+    return regression
+
+
+def forecast(projector: Projector, X: Sequences, regression: np.ndarray, binary: bool) -> np.ndarray:
+    held = projector.phenotypes.entries.codes
+    means = np.tile(_predict(regression, np.zeros(2), binary).astype(np.float32), (len(X), 1))
+    means[:, held] = _predict(regression[held], _forecast_features(projector, X), binary)
+    return means
+
+
+def predict_hidden(
+    projector: Projector, X: Sequences, rates: np.ndarray, rng: np.random.Generator
+) -> HiddenCells:
+    """Hide a tenth of the cells and predict their presence. Each half of the stays calibrates the other."""
+    slot_offsets, events = offsets_of(X.lengths), np.flatnonzero(X.values > 0)
+    events = events[rng.random(len(events)) < _HIDDEN_SHARE]
+    n_cells = int(slot_offsets[-1]) * X.n_codes
+    n_drawn = max(1, min(round(_HIDDEN_SHARE * n_cells), _MOST_EMPTY_PER_EVENT * len(events)))
+    slots, codes = np.divmod(np.sort(rng.choice(n_cells, n_drawn, replace=False)), X.n_codes)
+    stays = np.searchsorted(slot_offsets, slots, side="right") - 1
+    drawn = stays, codes, slots - slot_offsets[stays]
+    empty = X.at(*drawn) == 0
+    stays, codes, steps = (
+        np.concatenate([of_events[events], of_drawn[empty]])
+        for of_events, of_drawn in zip((X.stays, X.codes, X.steps), drawn, strict=True)
+    )
+    present = np.arange(len(stays)) < len(events)
+    weights = np.where(present, 1, _HIDDEN_SHARE * n_cells / n_drawn)
+
+    partial = X.hide(stays, codes, steps)
+    fitted = replace(partial, values=np.concatenate(projector.each(projection.at_entries, partial)))
+    features = np.minimum(fitted.at(stays, codes, steps), projector.objective.most_weight)[:, None]
+    predicted = np.empty(len(stays))
+    for half in (stays % 2 == 0, stays % 2 == 1):
+        regression = _regress(
+            codes[~half], features[~half], present[~half], weights[~half], np.minimum(rates, 1)
+        )
+        predicted[half] = _predict(regression[codes[half]], features[half], binary=True)
+    return HiddenCells(stays, codes, steps, weights, present, predicted)

@@ -1,0 +1,187 @@
+"""Stays side by side, sixteen to a tile, so that every instruction of a sweep serves sixteen stays.
+
+A tile of T steps has T - span + 1 starts. Its pathways take `rows * T` vectors, row after row; each row begins
+with span - 1 zeros, so that an index that falls before the first start or after the last reads a zero.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from phenoloom.core.ragged import offsets_of
+from phenoloom.core.sequences import Sequences
+from phenoloom.engine.jit import kernel
+from phenoloom.engine.lanes import LANES, aligned_zeros
+from phenoloom.temporal.layout import Layout
+
+HIDDEN = -1.0  # the value of a cell that was not observed
+_BLOCK_STEPS = (4096, 65536)  # the least and the most steps of stays in a block
+_BLOCKS = 8  # aimed at, within those limits
+
+
+class Tiles(NamedTuple):
+    """A cell is a code, a step and a value, with one bit for each stay of the tile that has them."""
+
+    step_offsets: np.ndarray
+    observed: np.ndarray  # for each step, the stays that were observed
+    cell_offsets: np.ndarray
+    codes: np.ndarray  # ascending within a tile
+    steps: np.ndarray
+    lanes: np.ndarray
+    values: np.ndarray
+
+
+@dataclass
+class Block:
+    """Some stays, in order of length, with their pathways."""
+
+    X: Sequences
+    layout: Layout
+    tiles: Tiles
+    starts: np.ndarray  # (stays, variants)
+    origins: np.ndarray  # the line of each stay's first start in the table of `by_stay`
+    pathways: np.ndarray = field(default_factory=lambda: aligned_zeros(0))
+    momentum: np.ndarray = field(default_factory=lambda: aligned_zeros(0))
+    events: Any = None  # kept by `blocks.events_of`
+    unexplained: Any = None  # a share of each event
+
+
+def split(X: Sequences) -> list[np.ndarray]:
+    """The stays of each block. Stays of like length share a tile, so that little of it is padding."""
+    order = np.argsort(X.lengths, kind="stable")
+    before = offsets_of(X.lengths[order])[:-1:LANES]
+    total = int(X.lengths.sum())
+    count = max(1, round(total / np.clip(total / _BLOCKS, *_BLOCK_STEPS)))
+    return np.split(order, LANES * (1 + np.flatnonzero(np.diff(before * count // total))))
+
+
+def make_block(X: Sequences, layout: Layout) -> Block:
+    starts = layout.count_starts(X.lengths)
+    longest = np.maximum.reduceat(starts[:, 0], np.arange(0, len(X), LANES))
+    step_offsets = offsets_of(longest + layout.span - 1)
+    cells = _pack(X.offsets, X.codes, X.steps, X.values, X.lengths, step_offsets, layout.lead)
+    origins = _margin(layout) + offsets_of(starts[:, 0] + _margin(layout))[:-1]
+    return Block(X, layout, Tiles(step_offsets, *cells), starts, origins)
+
+
+def _margin(layout: Layout) -> int:
+    """Empty lines between the stays of a table, so that no lag that we look at reaches from one to the next."""
+    return 3 * layout.span
+
+
+def reset_pathways(block: Block, levels: np.ndarray) -> None:
+    """Set each phenotype's starts to its level, or leave them where that is NaN."""
+    layout = block.layout
+    size = (block.tiles.step_offsets[-1] * len(levels) * layout.variants + layout.span) * LANES
+    if len(block.pathways) != size:
+        block.pathways, block.momentum = aligned_zeros(size), aligned_zeros(size)
+    block.momentum[:] = 1
+    shares = (levels / layout.variants).astype(np.float32)
+    _fill(block.tiles.step_offsets, block.starts, layout.span, shares, block.pathways)
+
+
+def by_stay(block: Block, n_rows: int) -> np.ndarray:
+    """The pathways as a table with one line a start and one column a row."""
+    table = empty_table(block, n_rows)
+    _untile(block.tiles.step_offsets, block.starts, block.layout.span, block.pathways, block.origins, table)
+    return table
+
+
+def empty_table(block: Block, n_rows: int) -> np.ndarray:
+    n_lines = block.origins[-1] + block.starts[-1, 0] + _margin(block.layout) + LANES
+    return np.zeros((n_lines, n_rows), dtype=np.float32)
+
+
+@kernel
+def _pack(
+    offsets: np.ndarray,
+    codes: np.ndarray,
+    steps: np.ndarray,
+    values: np.ndarray,
+    lengths: np.ndarray,
+    step_offsets: np.ndarray,
+    lead: int,
+) -> tuple[np.ndarray, ...]:
+    n_tiles = len(step_offsets) - 1
+    observed = np.zeros(step_offsets[-1], dtype=np.uint16)
+    latest = np.full(step_offsets[-1], -1)  # the newest cell of each step
+    cell_offsets = np.zeros(n_tiles + 1, dtype=np.int64)
+    cell_codes, cell_steps = np.empty_like(codes), np.empty_like(steps)
+    cell_lanes, cell_values = np.zeros(len(codes), dtype=np.uint16), np.empty_like(values)
+    cursors = offsets.copy()
+    finished = np.iinfo(np.int32).max
+    n_cells = 0
+    for tile in range(n_tiles):
+        first, last, origin = tile * LANES, min((tile + 1) * LANES, len(lengths)), step_offsets[tile]
+        for stay in range(first, last):
+            for step in range(lengths[stay]):
+                observed[origin + lead + step] |= 1 << (stay - first)
+        code = -1  # whole hidden steps come first
+        while code != finished:
+            first_cell, next_code = n_cells, finished
+            for stay in range(first, last):
+                at, bit = cursors[stay], 1 << (stay - first)
+                while at < offsets[stay + 1] and codes[at] == code:
+                    step, value = steps[at] + lead, HIDDEN if np.isnan(values[at]) else values[at]
+                    at += 1
+                    if code < 0:
+                        observed[origin + step] ^= bit
+                        continue
+                    cell = latest[origin + step]
+                    if cell < first_cell or cell_values[cell] != value:
+                        cell = latest[origin + step] = n_cells
+                        cell_codes[cell], cell_steps[cell], cell_values[cell] = code, step, value
+                        n_cells += 1
+                    cell_lanes[cell] |= bit
+                cursors[stay] = at
+                if at < offsets[stay + 1]:
+                    next_code = min(next_code, codes[at])
+            code = next_code
+        cell_offsets[tile + 1] = n_cells
+    return (
+        observed,
+        cell_offsets,
+        cell_codes[:n_cells].copy(),
+        cell_steps[:n_cells].copy(),
+        cell_lanes[:n_cells].copy(),
+        cell_values[:n_cells].copy(),
+    )
+
+
+@kernel
+def _fill(
+    step_offsets: np.ndarray, starts: np.ndarray, span: int, levels: np.ndarray, out: np.ndarray
+) -> None:
+    variants = starts.shape[1]
+    for stay in range(len(starts)):
+        tile, lane = divmod(stay, LANES)
+        length = step_offsets[tile + 1] - step_offsets[tile]
+        for r in range(len(levels)):
+            if np.isnan(levels[r]):
+                continue
+            for variant in range(variants):
+                row = (
+                    step_offsets[tile] * len(levels) * variants + (r * variants + variant) * length + span - 1
+                )
+                for start in range(starts[stay, variant]):
+                    out[(row + start) * LANES + lane] = levels[r]
+
+
+@kernel
+def _untile(
+    step_offsets: np.ndarray,
+    starts: np.ndarray,
+    span: int,
+    pathways: np.ndarray,
+    origins: np.ndarray,
+    table: np.ndarray,
+) -> None:
+    n_rows = table.shape[1]
+    for stay in range(len(starts)):
+        tile, lane = divmod(stay, LANES)
+        length = step_offsets[tile + 1] - step_offsets[tile]
+        for start in range(starts[stay, 0]):
+            at = (step_offsets[tile] * n_rows + span - 1 + start) * LANES + lane
+            for row in range(n_rows):
+                table[origins[stay] + start, row] = pathways[np.uint64(at + row * length * LANES)]
