@@ -23,7 +23,7 @@ MODEL: Options = {
 }
 PREPARATION: Options = {
     "observe": ("24h|48h|stay", "Which events count. Default: 24h with an outcome, stay without."),
-    "step": ("1d|6h|event", "Length of one step of the temporal model. Default 1d."),
+    "step": ("1d|6h|event", "Length of one step of the temporal model. Default 1d, or 6h within 24h or 48h."),
     "domains": ("A,B", "Kinds of code to use, such as diagnosis,drug."),
     "max_codes": ("N", "Keep only the most frequent codes."),
     "unit": ("stay|patient", "What one row of the study is."),
@@ -48,6 +48,8 @@ COHORT: Options = {
     "source": ("NAME", "Override the source that was recognised."),
     "columns": ("code=ITEM,...", "Name the columns of an event table."),
     "date_order": ("dmy|mdy", "How to read a date such as 01/02/2024."),
+    "time_unit": ("DURATION", "What 1 stands for where times are plain numbers. Default 1d."),
+    "wild_gap": ("DURATION|none", "A lone time this far from the rest of its stay is a mistake."),
     "encoding": ("NAME", "Encoding of text files. Default UTF-8."),
     "seed": ("N", "Seed of every random choice. Default 0."),
     "jobs": ("N", "Threads. Default: every core."),

@@ -24,6 +24,7 @@ _LIMITS = {
 }
 _TEMPORAL_ONLY = ("step", "window", "max_gap", "learn_lengths", "loss")
 _MAY_NAME_A_FILE = ("outcome", "index_time", "names")
+WORKED_OUT = ("predicting", "code_map")
 _KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
 
 
@@ -32,7 +33,7 @@ class Settings(DataOptions):
     """How to prepare the data and what to fit. `docs/command.md` explains each field."""
 
     model: Literal["static", "temporal"] = "static"
-    rank: int | Literal["auto"] = 10
+    rank: int | Literal["auto"] | None = None
     distinctness: float | None = None
     window: int | Literal["auto"] | None = None
     max_gap: int = 0
@@ -52,17 +53,19 @@ class Settings(DataOptions):
 
     def completed(self) -> Self:
         """With the defaults that depend on the model filled in, and contradictions refused."""
-        folds = self.folds or (10 if self.preset else 5)
+        rank, folds = (50, 10) if self.preset else (10, 5)
+        shared = replace(self, rank=self.rank or rank, folds=self.folds or folds)
         if self.model == "temporal":
             if self.preset:
                 raise InputError(f"--preset {self.preset} is a static study; leave out --model temporal")
-            return replace(self, step=self.step or "1d", window=self.window or 3, folds=folds)
+            short = (self.observe or ("24h" if self.outcome else "stay")).lower() in ("24h", "48h")
+            return replace(shared, step=self.step or ("6h" if short else "1d"), window=self.window or 3)
         for name in _TEMPORAL_ONLY:
             if getattr(self, name):
                 raise InputError(f"--{name.replace('_', '-')} needs --model temporal")
         if self.preset and self.distinctness is not None:
             raise InputError(f"--distinctness does not apply to the model of --preset {self.preset}")
-        return replace(self, folds=folds)
+        return shared
 
     @property
     def data_options(self) -> DataOptions:
@@ -81,6 +84,10 @@ class Settings(DataOptions):
             if value is not None
         }
 
+    def chosen(self) -> dict[str, Any]:
+        """`plain`, without what preparation works out from the other settings and the data."""
+        return {name: value for name, value in self.plain().items() if name not in WORKED_OUT}
+
     def with_paths(self, convert: Any) -> Self:
         """With `convert(path)` applied to each setting that names a file."""
         return replace(self, **_convert_paths(self.plain(), Path(), convert))
@@ -89,7 +96,7 @@ class Settings(DataOptions):
         import tomli_w
 
         heading = "# Repeat this study with: phenoloom run DATA --config study.toml --out DIR\n"
-        return heading + tomli_w.dumps(self.with_paths(Path.resolve).plain())
+        return heading + tomli_w.dumps(self.with_paths(Path.resolve).chosen())
 
 
 def _data_fields(options: DataOptions) -> dict[str, Any]:

@@ -25,7 +25,7 @@ class IcuCohort:
 
 
 def icu_cohort(n_patients: int = 3000, seed: int = 0) -> IcuCohort:
-    """Stays with one or two acute conditions and their protocols, amid chronic disease, routine care and noise."""
+    """Stays with acute conditions and their protocols, amid chronic disease, routine care and noise."""
     rng = np.random.default_rng(seed)
     patient = np.repeat(np.arange(n_patients), 1 + (rng.random(n_patients) < _READMITTED))
     n_stays = len(patient)

@@ -1,0 +1,95 @@
+"""The one rule that every count in a report or model passes through.
+
+A count is only ever published as a cell of a table that divides a published total. Neighbouring rows are
+pooled until each cell holds no patient or at least `least`. Every sum or difference within a table is then
+made of whole cells, and so is every percentage.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+
+from phenoloom.core.ragged import offsets_of
+
+
+def pool(rows: Sequence[Sequence[set]], least: int) -> list[range]:
+    """Runs of neighbouring rows that may be published. Each cell is the set of its patients.
+
+    There are none if even the totals are too small.
+    """
+
+    def safe(begin: int, end: int) -> bool:
+        sizes = [len(set().union(*column)) for column in zip(*rows[begin:end], strict=True)]
+        return any(sizes) and all(size == 0 or size >= least for size in sizes)
+
+    cuts = [0]
+    for end in range(1, len(rows) + 1):
+        if safe(cuts[-1], end):
+            cuts.append(end)
+    while cuts and not safe(cuts[-1], len(rows)):  # the last rows join those before them
+        cuts.pop()
+    return [range(*run) for run in pairwise([*cuts, len(rows)])]
+
+
+def pool_counts(counts: Sequence[int], least: int) -> list[tuple[range, int]]:
+    """`pool` for the parts of a total that are known only by their sizes: each run, and its count."""
+    rows = [[{(row, item) for item in range(min(count, least))}] for row, count in enumerate(counts)]
+    return [(run, int(sum(counts[run.start : run.stop]))) for run in pool(rows, least)]
+
+
+def part_of(part: int, total: int, least: int) -> int | None:
+    """`part`, if it and the rest of `total` may be published."""
+    return part if part in (0, total) or len(pool_counts([part, total - part], least)) == 2 else None
+
+
+@dataclass(frozen=True)
+class Group:
+    """A row that may be published: the stays of one or more neighbouring levels."""
+
+    levels: range
+    stays: int
+    events: int
+
+
+@dataclass(frozen=True)
+class Census:
+    """Stays that can be counted by any level, with or without their outcome."""
+
+    patients: np.ndarray  # a number for each stay's patient
+    least: int
+    events: np.ndarray | None = None  # True where the outcome occurred
+
+    def __len__(self) -> int:
+        return len(self.patients)
+
+    def among(self, chosen: np.ndarray, events: np.ndarray | None = None) -> Self:
+        return type(self)(self.patients[chosen], self.least, None if events is None else events[chosen])
+
+    def tally(self, levels: np.ndarray) -> list[Group]:
+        """The stays, and events, at each level 0, 1, 2..., pooled as far as needed."""
+        cells = 2 * levels.astype(np.int16) + (0 if self.events is None else self.events)
+        counts = np.bincount(cells, minlength=2 * int(levels.max(initial=0)) + 2)
+        parts = np.split(self.patients[np.argsort(cells, kind="stable")], offsets_of(counts)[1:-1])
+        sets = [self._enough_of(part) for part in parts]
+        table = counts.reshape(-1, 2)
+        runs = pool(list(zip(sets[::2], sets[1::2], strict=True)), self.least)
+        return [Group(run, int(table[run].sum()), int(table[run, 1].sum())) for run in runs]
+
+    def count(self, chosen: np.ndarray) -> int | None:
+        """The number of chosen stays, if it and the rest may be published."""
+        groups = self.tally(chosen)
+        exact = len(groups) == 2 or (groups and chosen.all() == chosen.any())
+        return int(chosen.sum()) if exact else None
+
+    def _enough_of(self, patients: np.ndarray) -> set:
+        """Up to `least` of these patients, which settles any union too."""
+        some = np.unique(patients[: 20 * self.least])
+        return set((some if len(some) >= self.least else np.unique(patients))[: self.least].tolist())
+
+
+def coarsened(levels: np.ndarray, groups: Sequence[Group]) -> np.ndarray:
+    """The position of each stay's group."""
+    return np.searchsorted([group.levels.stop for group in groups], levels, side="right")

@@ -1,0 +1,111 @@
+"""What may be published about held-out risks and memberships. Every count comes from a `Census`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from phenoloom.evaluate import performance
+from phenoloom.evaluate.disclosure import Census, Group, coarsened
+
+MEMBER, STRONG = 0.25, 0.75  # shares of a typical member's membership
+_BANDS = ("Not a member", "Partial member", "Strong member")
+_JOINED_BANDS = {range(2): "Not, or partial", range(1, 3): "Member"}
+_RISK_BINS = 20
+
+
+class OutcomeTables:
+    """Scores and tables on the stays that have both an outcome and a risk from a model that never saw it.
+
+    If the other stays are too few to be counted apart, they are counted here as stays without an event.
+    They never enter a score.
+    """
+
+    def __init__(
+        self, census: Census, outcome: np.ndarray, risk: np.ndarray, true_rate: float | None
+    ) -> None:
+        scored = ~np.isnan(outcome) & ~np.isnan(risk)
+        self.absorbed = census.count(scored) is None and scored.mean() > 0.5
+        self.counted = scored | self.absorbed
+        self._scored = scored[self.counted]
+        self._census = census.among(self.counted, scored & (outcome == 1))
+        self._outcome, self._patients, self._risk = outcome[scored], census.patients[scored], risk[scored]
+        totals = self._census.tally(np.zeros(len(self._census), dtype=int))
+        self.estimable = bool(totals) and performance.has_both_classes(self._outcome)
+        self._weights = performance.sampling_weights(self._outcome, true_rate if self.estimable else None)
+
+    def totals(self) -> dict[str, Any]:
+        (everyone,) = self._census.tally(np.zeros(len(self._census), dtype=int))
+        return self._row(everyone, np.ones(len(self._outcome), dtype=bool))
+
+    def scores(self, risk: np.ndarray) -> dict[str, Any]:
+        """AUC, Brier score and calibration of one risk a stay. `bins` draws both curves."""
+        risk = self._of_scored(risk)
+        levels = np.zeros(len(self._census), dtype=int)
+        edges = np.quantile(risk, np.arange(1, _RISK_BINS) / _RISK_BINS)
+        levels[self._scored] = np.searchsorted(edges, risk)
+        return {
+            "auc": performance.auc(risk, self._outcome, self._patients),
+            "brier": performance.brier(risk, self._outcome, self._patients, self._weights),
+            "slope": performance.calibration_slope(risk, self._outcome),
+            "predicted": float(np.average(risk, weights=self._weights)),
+            "bins": [self._row(group, rows, risk) for group, rows in self._groups(levels)],
+        }
+
+    def auc_gap(self, other: np.ndarray) -> performance.Estimate:
+        return performance.auc_difference(self._risk, self._of_scored(other), self._outcome, self._patients)
+
+    def subgroups(self, levels: np.ndarray, names: Sequence[str]) -> list[dict[str, Any]]:
+        """A row for each level, or run of pooled levels. Nothing if all had to be pooled."""
+        table = []
+        for group, rows in self._groups(levels[self.counted]):
+            risk, outcome = self._risk[rows], self._outcome[rows]
+            both = performance.has_both_classes(outcome)
+            table.append(
+                self._row(group, rows)
+                | {
+                    "levels": [names[level] for level in group.levels],
+                    "auc": performance.auc(risk, outcome, self._patients[rows]) if both else None,
+                }
+            )
+        return table if len(table) > 1 else []
+
+    def odds_ratios(self, strengths: np.ndarray) -> list[performance.Estimate]:
+        """Of a typical member against a stay with no membership. `strengths` is (stays, phenotypes)."""
+        features = np.minimum(self._of_scored(strengths), 1)
+        return performance.odds_ratios(features, self._outcome, self._patients)
+
+    def by_membership(self, strength: np.ndarray) -> list[dict[str, Any]]:
+        """The outcome among non-members, partial members and strong members of one phenotype."""
+        levels = np.searchsorted([MEMBER, STRONG], np.nan_to_num(strength[self.counted]), side="right")
+        # The number of members is published too, so both bands must be safe before either joins another.
+        if len(self._census.among(np.arange(len(levels))).tally(levels)) < 3:
+            levels = np.where(levels > 0, 2, 0)
+            names = {range(1): _BANDS[0], range(1, 3): "Member"}
+        else:
+            names = _JOINED_BANDS | {range(level, level + 1): name for level, name in enumerate(_BANDS)}
+        groups = self._groups(levels)
+        if len(groups) < 2:
+            return []
+        return [self._row(group, rows) | {"band": names[group.levels]} for group, rows in groups]
+
+    def _of_scored(self, values: np.ndarray) -> np.ndarray:
+        return values[self.counted][self._scored]
+
+    def _groups(self, levels: np.ndarray) -> list[tuple[Group, np.ndarray]]:
+        """Each group that may be published, and which of the scored stays it holds."""
+        groups = self._census.tally(levels)
+        positions = coarsened(levels[self._scored], groups)
+        return [(group, positions == position) for position, group in enumerate(groups)]
+
+    def _row(self, group: Group, rows: np.ndarray, risk: np.ndarray | None = None) -> dict[str, Any]:
+        """The rate is worked out from the published counts, so it adds nothing to them."""
+        event, other = (self._weights[np.argmax(self._outcome == label)] for label in (1, 0))
+        events = event * group.events
+        predicted = (self._risk if risk is None else risk)[rows]
+        return {
+            "stays": group.stays,
+            "events": group.events,
+            "rate": float(events / (events + other * (group.stays - group.events))),
+            "predicted": float(np.average(predicted, weights=self._weights[rows])) if rows.any() else None,
+        }

@@ -1,0 +1,179 @@
+"""The report's figures. Each takes a study's findings, as in `report.json`, and gives a Matplotlib figure."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from matplotlib.collections import PolyCollection
+from matplotlib.colors import to_rgba
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, PercentFormatter, StrMethodFormatter
+
+from phenoloom.evaluate.stability import STABLE
+from phenoloom.report import wording
+from phenoloom.report.canvas import BLUE, GREY, INK, VERMILLION, Picture, plot, styled
+from phenoloom.report.wording import Findings
+
+_DIRECTIONS = {"higher": (VERMILLION, "^"), "lower": (BLUE, "v"), "unclear": (GREY, "o")}
+_METHODS = {"model": ("Phenotypes", BLUE, "o-"), "yardstick": ("Regression on all codes", GREY, "s--")}
+
+
+@styled
+def risk_map(findings: Findings) -> Picture:
+    """How common each phenotype is, against its odds ratio (Kim et al. 2017, Fig. 4)."""
+    figure, axes = plot(9.5, 4.4, "Share of stays that are members", "Odds ratio, adjusted (95% interval)")
+    mapped = _mapped(findings)
+    for direction, (colour, marker) in _DIRECTIONS.items():
+        if chosen := [each for each in mapped if wording.direction(each) == direction]:
+            shares = [each["prevalence"] for each in chosen]
+            ratios, lows, highs = np.transpose([each["odds_ratio"] for each in chosen])
+            axes.vlines(shares, lows, highs, color=colour, alpha=0.35)
+            axes.scatter(
+                shares, ratios, s=60, c=colour, marker=marker, label=f"{direction.capitalize()} risk"
+            )
+    for each in mapped:
+        place = each["prevalence"], each["odds_ratio"][0]
+        axes.annotate(str(each["number"]), place, xytext=(6, 1), textcoords="offset points", weight="bold")
+    axes.axhline(1, color=INK, linewidth=0.6)
+    axes.set(yscale="log", xlim=(0, 1.12 * max(each["prevalence"] for each in mapped)))
+    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.xaxis.set_major_locator(MaxNLocator(steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+    axes.yaxis.set_minor_locator(NullLocator())
+    axes.legend(loc="upper left")
+    return figure
+
+
+def _mapped(findings: Findings) -> list[dict[str, Any]]:
+    return [each for each in findings["phenotypes"] if each["odds_ratio"] and each["prevalence"]]
+
+
+@styled
+def roc(findings: Findings) -> Picture:
+    """The held-out ROC curves, through the edges of the risk groups."""
+    figure, axes = plot(4.7, 4.3, "1 − specificity", "Sensitivity")
+    axes.plot([0, 1], [0, 1], ":", color=GREY, linewidth=1)
+    for method, (name, colour, style) in _METHODS.items():
+        if scores := findings["performance"][method]:
+            cells = [(each["stays"] - each["events"], each["events"]) for each in reversed(scores["bins"])]
+            totals = np.cumsum([(0, 0), *cells], axis=0)
+            label = f"{name}, AUC {scores['auc'][0]:.2f}"
+            axes.plot(*(totals / totals[-1]).T, style, color=colour, markersize=3, label=label, clip_on=False)
+    axes.set(xlim=(0, 1), ylim=(0, 1))
+    axes.legend(loc="lower right")
+    return figure
+
+
+@styled
+def calibration(findings: Findings) -> Picture:
+    """The observed rate in each risk group, against its mean held-out risk."""
+    figure, axes = plot(4.7, 4.3, "Risk given by the model", "Observed rate")
+    top = 0.02
+    for method, (name, colour, style) in _METHODS.items():
+        if scores := findings["performance"][method]:
+            points = np.array([(each["predicted"], each["rate"]) for each in scores["bins"]], dtype=float)
+            axes.plot(*points.T, style, color=colour, markersize=4, linewidth=1, label=name, clip_on=False)
+            top = min(1, max(top, 1.1 * np.nanmax(points)))
+    axes.plot([0, top], [0, top], ":", color=GREY, linewidth=1)
+    axes.set(xlim=(0, top), ylim=(0, top))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+        axis.set_major_formatter(PercentFormatter(1))
+    axes.legend(loc="upper left")
+    return figure
+
+
+@styled
+def auc_by_step(findings: Findings) -> Picture:
+    """The held-out AUC of the risk at each step, from the events up to that step."""
+    values, lows, highs = np.transpose(findings["performance"]["by_step"])
+    figure, axes = plot(9.5, 3, "Events known up to and including", "AUC (95% interval)")
+    steps = np.arange(len(values))
+    axes.fill_between(steps, lows, highs, color=BLUE, alpha=0.15, linewidth=0)
+    axes.plot(steps, values, "o-", color=BLUE)
+    axes.axhline(0.5, color=GREY, linestyle=":")
+    ticks = steps[:: 1 + len(steps) // 12]
+    axes.set_xticks(ticks, [wording.step_label(findings["settings"]["step"], tick) for tick in ticks])
+    axes.set(ylim=(min(0.45, lows.min()), 1))
+    return figure
+
+
+@styled
+def stability(findings: Findings) -> Picture:
+    """Each phenotype's similarity to its counterpart in each refit, and the mean."""
+    figure, axes = plot(9.5, 2.8, "Phenotype", "Similarity in refits")
+    similarities = np.array(findings["refits"])
+    means, numbers = similarities.mean(axis=0), 1 + np.arange(similarities.shape[1])
+    axes.bar(numbers, means, 0.7, color=np.where(means < STABLE, VERMILLION, BLUE).tolist(), alpha=0.45)
+    axes.plot(np.tile(numbers, len(similarities)), similarities.ravel(), ".", color=INK, markersize=4)
+    axes.axhline(STABLE, color=INK, linestyle="--", linewidth=0.8)
+    axes.set(ylim=(0, 1.04), xlim=(0.4, len(numbers) + 0.6))
+    axes.xaxis.set_major_locator(MaxNLocator(25, integer=True, min_n_ticks=1))
+    return figure
+
+
+@styled
+def choice(findings: Findings, name: str) -> Picture:
+    """Held-out loss and stability for each rank, or window, that was tried."""
+    tried = findings["choices"][name]
+    figure, axes = plot(9.5, 3, name.capitalize(), "Loss on hidden cells", right=0.75)
+    twin = axes.twinx()
+    lines = axes.plot(
+        tried["values"], tried["losses"], "o-", color=BLUE, label="Loss (left; lower is better)"
+    )
+    lines += twin.plot(tried["values"], tried["stabilities"], "s--", color=GREY, label="Stability (right)")
+    lines.append(axes.axvline(tried["chosen"], color=VERMILLION, label=f"Chosen: {tried['chosen']}"))
+    twin.set(ylim=(0, 1.04), ylabel="Stability")
+    twin.spines["right"].set_visible(True)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    twin.legend(handles=lines, loc="center right")
+    return figure
+
+
+@styled
+def phenotypes(findings: Findings, numbers: Sequence[int] | None = None, most_codes: int = 10) -> Picture:
+    """The leading codes of the numbered phenotypes, or of all: bars if static, heat maps if temporal."""
+    chosen = [each for each in findings["phenotypes"] if numbers is None or each["number"] in numbers]
+    rows = [wording.leading_codes(each, most_codes) for each in chosen]
+    steps, columns = findings["steps"], min(2, max(len(chosen), 1))
+    height = 3 + max(map(len, rows), default=0)
+    lines = height * max(-(-len(chosen) // columns), 1)
+    # One plot holds every panel, in units of a panel's width and a line of text: a plot apiece is slow.
+    figure = Picture(figsize=(5.6 * columns, 0.21 * lines))
+    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, columns), ylim=(lines, 0))
+    axes.set_axis_off()
+    boxes, colours, cell = [], [], 0.42 / steps
+    for place, (phenotype, codes) in enumerate(zip(chosen, rows, strict=True)):
+        left, top = place % columns, place // columns * height
+        heading = wording.shorten(f"{phenotype['number']}. {phenotype['name']}", 66)
+        axes.text(left + 0.02, top + 1, heading, weight="bold")
+        for step in range(0, steps, 1 + steps // 6) if steps > 1 else ():
+            label = wording.step_label(findings["settings"]["step"], step)
+            axes.text(left + 0.55 + cell * step, top + 1.9, label, size=7)
+        for line, row in enumerate(codes, top + 2):
+            axes.text(left + 0.02, line + 0.75, wording.shorten(row["label"], 46), size=9)
+            for step, weight in enumerate(row["weights"]):
+                share = weight / wording.peak(phenotype["codes"][0])
+                begin = left + 0.55 + cell * step
+                end = begin + (0.96 if steps > 1 else share) * cell
+                boxes.append([(begin, line + 0.1), (end, line + 0.1), (end, line + 0.9), (begin, line + 0.9)])
+                colours.append(to_rgba(BLUE, 0.04 + 0.96 * share if steps > 1 else 1))
+    axes.add_collection(PolyCollection(boxes, facecolors=colours, linewidths=0), autolim=False)
+    return figure
+
+
+def available(findings: Findings) -> dict[str, Callable[..., Picture]]:
+    """By name, the figures that these findings can fill."""
+    scores = findings["performance"]
+    curves = scores and len(scores["model"]["bins"]) > 2
+    drawn: dict[str, Any] = {
+        "phenotypes": phenotypes,
+        "risk_map": _mapped(findings) and risk_map,
+        "roc": curves and roc,
+        "calibration": curves and calibration,
+        "auc_by_step": scores and len(scores["by_step"]) > 1 and auc_by_step,
+        "stability": findings.get("refits") and stability,
+    }
+    drawn |= {name: partial(choice, name=name) for name in findings.get("choices", {})}
+    return {name: partial(draw, findings) for name, draw in drawn.items() if draw}

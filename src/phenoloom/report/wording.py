@@ -1,0 +1,96 @@
+"""How findings are put into words and which codes are shown, in the page and the figures alike."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+Findings = dict[str, Any]
+
+_FAINT = 0.05  # of a phenotype's largest weight
+
+
+def peak(row: dict[str, Any]) -> float:
+    return max(row["weights"])
+
+
+def leading_codes(phenotype: dict[str, Any], most: int) -> list[dict[str, Any]]:
+    """The heaviest codes, with a place for each domain's first, in order of domain or of time."""
+    codes = phenotype["codes"]
+    clear = [row for row in codes if peak(row) >= _FAINT * peak(codes[0])]
+    firsts = {row["domain"]: row for row in reversed(clear)}
+    chosen = sorted(clear, key=lambda row: row is not firsts[row["domain"]])[:most]
+    if codes and len(codes[0]["weights"]) == 1:
+        return sorted(chosen, key=lambda row: (row["domain"], -peak(row)))
+    return sorted(chosen, key=lambda row: (_onset(row), -peak(row)))
+
+
+def _onset(row: dict[str, Any]) -> int:
+    return next(step for step, weight in enumerate(row["weights"]) if weight >= peak(row) / 2)
+
+
+def step_unit(step: str | None) -> str:
+    return {"1d": "day", "24h": "day", "event": "event"}.get(step or "", "step")
+
+
+def step_label(step: str | None, position: int) -> str:
+    """Such as "Day 2" or "6–12 h"."""
+    if step_unit(step) == "step" and (size := re.fullmatch(r"(\d+)\s*([a-z]+)", step or "")):
+        return f"{int(size[1]) * position}–{int(size[1]) * (position + 1)} {size[2]}"
+    return f"{step_unit(step).capitalize()} {position + 1}"
+
+
+def outcome_name(findings: Findings) -> str:
+    return "mortality" if findings["settings"].get("outcome") == "mortality" else "the outcome"
+
+
+def is_retrospective(findings: Findings) -> bool:
+    return findings["predicts"] and findings["settings"].get("observe") == "stay"
+
+
+def title(findings: Findings) -> str:
+    kind = "temporal phenotypes" if findings["settings"]["model"] == "temporal" else "phenotypes"
+    if findings["design"] == "external":
+        return f"{'Retrospective e' if is_retrospective(findings) else 'E'}xternal validation of {kind}"
+    if is_retrospective(findings):
+        return f"Retrospective analysis: {kind} and {outcome_name(findings)}"
+    if findings["predicts"]:
+        return (
+            f"{kind.capitalize()} of the first {findings['settings']['observe']} and {outcome_name(findings)}"
+        )
+    return kind.capitalize()
+
+
+def interval(estimate: Sequence[float] | None, digits: int = 2) -> str:
+    if estimate is None:
+        return "not estimated"
+    return "{:.{n}f} ({:.{n}f} to {:.{n}f})".format(*estimate, n=digits).replace("-", "−")
+
+
+def ratio(estimate: Sequence[float] | None) -> str:
+    if estimate is None:
+        return "not estimated"
+    return "{} ({} to {})".format(*(f"{x:.{2 if x < 1 else 1 if x < 10 else 0}f}" for x in estimate))
+
+
+def direction(phenotype: dict[str, Any]) -> str:
+    """ "higher" or "lower" where the odds ratio's interval leaves out 1, else "unclear"."""
+    _, low, high = phenotype["odds_ratio"] or (1, 1, 1)
+    return "higher" if low > 1 else "lower" if high < 1 else "unclear"
+
+
+def percent(share: float | None) -> str:
+    return "–" if share is None else f"{100 * share:.{1 if 0 < share < 0.1 else 0}f}%"
+
+
+def number(value: float | None, digits: int = 2) -> str:
+    return "–" if value is None else f"{value:,.{digits}f}".replace("-", "−")
+
+
+def count(value: int | None) -> str:
+    return "not shown" if value is None else f"{value:,}"
+
+
+def shorten(text: str, most: int) -> str:
+    """One line of printable text."""
+    text = "".join(filter(str.isprintable, " ".join(text.split())))
+    return text if len(text) <= most else text[: most - 1].rstrip(" ,") + "…"

@@ -1,0 +1,56 @@
+"""Why one stay has the risk that it has."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit
+
+from phenoloom.core.cohort import Cohort
+from phenoloom.study.models import StudyModel
+
+_MOST_CODES = 6
+_NOTICEABLE = 0.01  # log-odds
+
+
+@dataclass(frozen=True)
+class Reason:
+    """What one phenotype adds to the log-odds, and the stay's own codes in it, heaviest first."""
+
+    phenotype: int
+    name: str
+    membership: float
+    log_odds: float
+    codes: list[str]
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    """`baseline` plus the reasons' log-odds is the log-odds of `risk`. Reasons come strongest first."""
+
+    risk: float
+    baseline: float
+    reasons: list[Reason]
+
+    def __repr__(self) -> str:
+        lines = [f"Risk {self.risk:.1%}. A stay in no phenotype has {expit(self.baseline):.1%}."]
+        for reason in self.reasons:
+            if abs(reason.log_odds) >= _NOTICEABLE:
+                lines.append(f"  odds x {np.exp(reason.log_odds):.2f}  {reason.phenotype}. {reason.name}")
+                lines += [f"               through: {'; '.join(reason.codes)}"] * bool(reason.codes)
+        return "\n".join(lines)
+
+
+def explain(model: StudyModel, stay: Cohort) -> Explanation:
+    """Divide the log-odds of a cohort of one stay among the phenotypes."""
+    X, estimator = model.tensor(stay), model.estimator
+    (contributions,), (memberships,) = estimator.risk_contributions(X), estimator.transform(X)
+    own = model.vocabulary.locate(stay.codes.take(np.unique(stay.events.code)))
+    own = own[own >= 0]
+    reasons = []
+    for number in np.argsort(-np.abs(contributions), kind="stable"):
+        weights = model.phenotypes.weights[number, own].max(axis=1)
+        heaviest = np.argsort(-weights, kind="stable")[: min(np.count_nonzero(weights), _MOST_CODES)]
+        codes = [model.vocabulary.labels[code] for code in own[heaviest]]
+        name, membership = estimator.study_["names"][number], float(memberships[number])
+        reasons.append(Reason(int(number) + 1, name, membership, float(contributions[number]), codes))
+    return Explanation(float(model.risk(X)[0]), float(estimator.intercept_), reasons)

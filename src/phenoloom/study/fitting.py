@@ -1,0 +1,73 @@
+"""Fit a model to a cohort, and settle the sizes that were left to `auto`."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from phenoloom.core.cohort import Cohort
+from phenoloom.core.errors import InputError
+from phenoloom.evaluate.folds import sample_patients
+from phenoloom.evaluate.performance import has_both_classes, sampling_shift
+from phenoloom.evaluate.rank_choice import Choice, Halves, choose_rank, choose_window
+from phenoloom.prepare.tensors import learn_vocabulary
+from phenoloom.study.families import FAMILIES
+from phenoloom.study.models import StudyModel
+from phenoloom.study.settings import Settings
+
+_STAYS_FOR_CHOICE = 20_000
+_STAYS_FOR_SCALE = 50_000
+_LONGEST_WINDOW = 6
+
+
+def fit_model(cohort: Cohort, settings: Settings) -> StudyModel:
+    """Learn the vocabulary, the phenotypes, the risks and the membership scale from these stays alone."""
+    family, vocabulary = FAMILIES[settings.model], learn_vocabulary(cohort)
+    X = family.tensor(cohort, vocabulary)
+    y = cohort.outcome if has_both_classes(cohort.outcome) else None
+    estimator = family.estimator(settings).fit(X, y, **family.fit_inputs(cohort, vocabulary, settings))
+    if y is not None:
+        estimator.intercept_ += sampling_shift(y, cohort.true_rate)
+    memberships = estimator.transform(X[sample_patients(cohort.patients, _STAYS_FOR_SCALE, settings.seed)])
+    return StudyModel(
+        estimator, vocabulary, settings, np.minimum(_typical(memberships), family.largest_typical)
+    )
+
+
+def _typical(memberships: np.ndarray) -> np.ndarray:
+    """The membership below which half of a phenotype's total lies. The many slight ones hardly move it."""
+    ordered = np.sort(memberships, axis=0)
+    totals = np.cumsum(ordered, axis=0, dtype=np.float64)
+    return ordered[np.argmax(totals >= totals[-1] / 2, axis=0), np.arange(ordered.shape[1])]
+
+
+def choose_sizes(
+    cohort: Cohort, settings: Settings, announce: Callable[[str], None]
+) -> tuple[Settings, dict[str, Choice]]:
+    """The settings with numbers in place of `auto`, and how each was chosen. No label is read."""
+    if "auto" not in (settings.rank, settings.window):
+        return settings, {}
+    cohort = cohort.take(sample_patients(cohort.patients, _STAYS_FOR_CHOICE, settings.seed))
+    if cohort.patients.max() < 19:
+        raise InputError("`auto` needs at least 20 patients; give --rank and --window as numbers")
+    family, vocabulary = FAMILIES[settings.model], learn_vocabulary(cohort)
+    halves = Halves(family.tensor(cohort, vocabulary), cohort.patients, family.weights, settings.seed)
+
+    def varying(name: str, others: Settings) -> Callable:
+        def trial(value: int) -> object:
+            announce(f"Trying {name} {value}")
+            return halves.trial(family.estimator(replace(others, **{name: value})))  # type: ignore[arg-type]
+
+        return trial
+
+    choices = {}
+    longest = int(min(_LONGEST_WINDOW, np.quantile(cohort.stays["steps"].to_numpy(), 0.75)))
+    if settings.rank == "auto":
+        # Too short a window would cut phenotypes into pieces and inflate the rank.
+        roomy = replace(settings, window=longest) if settings.window == "auto" else settings
+        choices["rank"] = choose_rank(varying("rank", roomy), most=min(len(vocabulary), len(cohort) // 10))
+        settings = replace(settings, rank=choices["rank"].chosen)
+    if settings.window == "auto":
+        choices["window"] = choose_window(varying("window", settings), longest)
+        settings = replace(settings, window=choices["window"].chosen)
+    return settings, choices

@@ -1,0 +1,94 @@
+"""A fitted model with what a study knows about it, and its file."""
+
+import os
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from phenoloom.core.errors import InputError
+from phenoloom.core.estimator import restore_model
+from phenoloom.core.model_file import read_model_file
+from phenoloom.core.vocabulary import Vocabulary
+from phenoloom.evaluate.stability import PhenotypeSet
+from phenoloom.study.settings import Settings
+
+if TYPE_CHECKING:
+    from phenoloom.core.cohort import Cohort
+    from phenoloom.study.families import Family
+
+_HOMES = {"NonNegativeCP": "static", "KimCP": "static", "SupervisedCP": "static", "SWoTTeD": "temporal"}
+
+
+def load_model(path: str | os.PathLike[str]) -> Any:
+    """The estimator in a file that `model.save` or `phenoloom run` wrote, or in the folder of a run.
+
+    One from a run also has `study_`: its vocabulary, preparation settings and phenotype names.
+    """
+    file = Path(path) / "model.npz" if Path(path).is_dir() else path
+    name = str(read_model_file(file).get("model"))
+    known = [getattr(import_module(f"phenoloom.{_HOMES[name]}"), name)] if name in _HOMES else []
+    return restore_model(file, known)
+
+
+@dataclass(frozen=True)
+class StudyModel:
+    """An estimator, the codes that it reads, and the membership of each phenotype's typical member."""
+
+    estimator: Any
+    vocabulary: Vocabulary
+    settings: Settings
+    typical: np.ndarray
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "StudyModel":
+        estimator = load_model(path)
+        if not hasattr(estimator, "study_"):
+            raise InputError(
+                f"{path} has no vocabulary, because it was fitted to arrays and not by `phenoloom run`; "
+                "use it from Python, with load_model"
+            )
+        try:
+            study = estimator.study_
+            vocabulary = Vocabulary(**{name: tuple(column) for name, column in study["vocabulary"].items()})
+            model = cls(estimator, vocabulary, Settings.gather(**study["settings"]), study["typical"])
+            if model.phenotypes.weights.shape[:2] != (len(study["names"]), len(vocabulary)):
+                raise ValueError("its factors and its vocabulary differ in size")
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{path} is damaged, or comes from a newer phenoloom ({error})") from error
+        return model
+
+    def record(self, **facts: Any) -> None:
+        """Keep the study in the estimator, so that its own file is all that `apply` needs."""
+        self.estimator.study_ = facts | {
+            "vocabulary": asdict(self.vocabulary),
+            "settings": self.settings.with_paths(lambda path: Path(path).name).plain(),
+            "typical": self.typical,
+        }
+
+    @property
+    def family(self) -> "Family":
+        from phenoloom.study.families import FAMILIES
+
+        return FAMILIES[self.settings.model]
+
+    @property
+    def predicts(self) -> bool:
+        return hasattr(self.estimator, "coef_")
+
+    @cached_property
+    def phenotypes(self) -> PhenotypeSet:
+        return PhenotypeSet(self.family.weights(self.estimator), self.vocabulary)
+
+    def tensor(self, cohort: "Cohort") -> Any:
+        return self.family.tensor(cohort, self.vocabulary)
+
+    def strengths(self, memberships: np.ndarray) -> np.ndarray:
+        """Memberships as shares of a typical member's, so that any two phenotypes or models compare."""
+        return np.divide(memberships, self.typical, out=np.zeros_like(memberships), where=self.typical > 0)
+
+    def risk(self, X: Any) -> np.ndarray:
+        return self.estimator.predict_proba(X)[:, 1] if self.predicts else np.full(len(X), np.nan)

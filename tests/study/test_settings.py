@@ -1,0 +1,66 @@
+from dataclasses import fields
+
+import pytest
+
+from phenoloom.cli import options
+from phenoloom.core.errors import InputError
+from phenoloom.study.settings import WORKED_OUT, Settings
+
+
+def test_every_setting_is_an_option():
+    offered = {*options.MODEL, *options.PREPARATION, *options.COHORT}
+    assert offered == {field.name for field in fields(Settings)} - set(WORKED_OUT)
+
+
+def test_text_is_read_as_the_type_of_its_setting():
+    typed = Settings.gather(
+        rank="8", window="Auto", sites="1, 2", group="drug=ancestor:1,2,lab=none", min_age="18"
+    )
+    assert typed == Settings(
+        rank=8, window="auto", sites=("1", "2"), group={"drug": "ancestor:1,2", "lab": "none"}, min_age=18
+    )
+
+
+def test_the_file_gives_the_same_settings_from_anywhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "deaths.csv").touch()
+    settings = Settings.gather(model="temporal", outcome="deaths.csv", columns={"code": 'a "b"'}).completed()
+    (tmp_path / "study.toml").write_text(settings.to_toml())
+    monkeypatch.chdir(tmp_path.parent)
+    again = Settings.gather(tmp_path / "study.toml")
+    assert again.plain() == settings.plain() | {"outcome": str(tmp_path.resolve() / "deaths.csv")}
+
+
+def test_options_override_the_file_and_its_paths_start_from_its_folder(tmp_path):
+    (tmp_path / "deaths.csv").touch()
+    (tmp_path / "s.toml").write_bytes(
+        b'\xef\xbb\xbfrank = 4\r\nMin-Patients = 5\r\noutcome = "deaths.csv"\r\n'
+    )
+    settings = Settings.gather(tmp_path / "s.toml", rank=6, seed=None)
+    assert (settings.rank, settings.min_patients, settings.outcome) == (6, 5, str(tmp_path / "deaths.csv"))
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"rnak": 3}, "did you mean 'rank'"),
+        ({"rank": "many"}, "rank must be a whole number or 'auto'"),
+        ({"rank": 2.5}, "rank must be a whole number"),
+        ({"rank": True}, "rank must be a whole number"),
+        ({"rank": 0}, "rank must be from 1 to 1,000"),
+        ({"distinctness": "nan"}, "distinctness must be from 0 to 1"),
+        ({"model": "deep"}, "'static' or 'temporal'"),
+        ({"columns": "ITEM"}, "NAME=VALUE"),
+        ({"window": 3}, "--window needs --model temporal"),
+        ({"model": "temporal", "preset": "kim2017"}, "static study"),
+    ],
+)
+def test_faults_are_named(given, message):
+    with pytest.raises(InputError, match=message):
+        Settings.gather(**given).completed()
+
+
+def test_a_faulty_file_is_named_with_its_line(tmp_path):
+    (tmp_path / "s.toml").write_text("seed = 1\nrank = auto\n")
+    with pytest.raises(InputError, match=r"s\.toml.*line 2"):
+        Settings.gather(tmp_path / "s.toml")
