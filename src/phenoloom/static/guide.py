@@ -95,23 +95,21 @@ def _training_loss(block: Records, by_code: np.ndarray, by_feature: np.ndarray) 
     return total, multiply_transposed(block.codes, odds), block.features.T @ odds
 
 
-def _held_out(block: Records, by_code: np.ndarray, by_feature: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The labelled patients' log-odds under each prior, from the fold that left them out, and their labels."""
+def _held_out(block: Records, by_code: np.ndarray, by_feature: np.ndarray) -> np.ndarray:
+    """The labelled patients' log-odds under each prior, from the fold that left them out."""
     known = np.flatnonzero(block.folds >= 0)
     log_odds = _log_odds(block, by_code, by_feature)[:, : len(_FOLD_OF_LANE)]
-    return log_odds.reshape(-1, len(_PRIORS), _FOLDS)[known, :, block.folds[known]], block.y[known]
+    return log_odds.reshape(-1, len(_PRIORS), _FOLDS)[known, :, block.folds[known]]
 
 
-def _held_out_loss(block: Records, by_code: np.ndarray, by_feature: np.ndarray) -> tuple[np.ndarray]:
-    log_odds, y = _held_out(block, by_code, by_feature)
-    return (log_losses(log_odds, y[:, None]).sum(axis=0),)
-
-
-def _held_out_blend(
-    block: Records, by_code: np.ndarray, by_feature: np.ndarray, blend: np.ndarray
-) -> np.ndarray:
-    log_odds, y = _held_out(block, by_code, by_feature)
-    return np.stack([log_odds @ blend, y])
+def _blend(held_out: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
+    """The weights and shift that make calibrated log-odds of the priors' own, and each prior's loss."""
+    slopes, shifts = np.array([calibration(column, y) for column in held_out.T]).T
+    losses = np.array([log_losses(a * z + b, y).sum() for a, b, z in zip(slopes, shifts, held_out.T, strict=True)])
+    # With few cases the best prior is a matter of luck, so those that come close are averaged.
+    weights = slopes * softmax(-losses / 2)
+    slope, shift = calibration(held_out @ weights, y)
+    return slope * weights, shift, losses
 
 
 def _set_risks(block: Records, by_code: np.ndarray, by_feature: np.ndarray) -> tuple[float, float]:
@@ -156,11 +154,9 @@ def fit_guide(
         return loss[:lanes] + _dots(shrink, point) / 2, gradient[:, :lanes] + shrink
 
     by_code, by_feature = coefficients(minimise_columns(objective, curvature, 1e-4 * certainty))
-    (losses,) = workers.sum(_held_out_loss, blocks, by_code, by_feature)
-    # With few cases the best prior is a matter of luck, so those that come close are averaged.
-    blend = softmax(-losses / 2)
-    slope, shift = calibration(*np.hstack(workers.map(_held_out_blend, blocks, by_code, by_feature, blend)))
-    lanes = slope * np.repeat(blend, _FOLDS) / _FOLDS
+    held_out = np.vstack(workers.map(_held_out, blocks, by_code, by_feature))
+    blend, shift, losses = _blend(held_out, y[~np.isnan(y)])
+    lanes = np.repeat(blend, _FOLDS) / _FOLDS
     by_code, by_feature = by_code[:, : len(lanes)] @ lanes, by_feature[:, : len(lanes)] @ lanes
     by_feature[0] += shift
     risk, entropy = workers.sum(_set_risks, blocks, by_code, by_feature)

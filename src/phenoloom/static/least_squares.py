@@ -15,7 +15,7 @@ from phenoloom.static.kernels import as_factor, descend, multiply, multiply_tran
 
 PATIENT_SWEEPS = 3
 CODE_SWEEPS = 6
-_FORBIDDEN = -1e30  # a target that no other term can lift above zero
+FORBIDDEN = -1e30  # a target that no other term can lift above zero
 
 Factors = list[np.ndarray]
 
@@ -178,7 +178,7 @@ def fit_least_squares(
 
     def update_codes(mode: int, gram: np.ndarray, target: np.ndarray) -> None:
         target = target.astype(np.float32)
-        target[forbidden[mode]] = _FORBIDDEN
+        target[forbidden[mode]] = FORBIDDEN
         descend(factors[mode], gram, target, CODE_SWEEPS)
 
     scale = np.ones(padded(rank), dtype=np.float32)

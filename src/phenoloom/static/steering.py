@@ -22,6 +22,7 @@ _SELECTING_STEPS = 40
 _REFITTING_STEPS = 25
 _HEAD_RIDGE = 0.005
 _RESHAPING_PRICE = 0.25
+_POINT_RIDGE = 0.05
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,7 @@ def steer(
     per_point = unit / np.where(deviations > 0, deviations, np.inf)
     effects = np.abs(guide.code_weights) * deviations
     price = sparsity * np.linalg.norm(effects) / max(effects.sum(), 1e-30)
+    ridge = _POINT_RIDGE / max(guide.code_weights @ guide.code_weights, 1e-30)
     rows, codes = np.nonzero(phenotypes)
     own, per_weight = phenotypes[rows, codes], np.sqrt(rank)
     ends = np.cumsum([len(own), rank, n_codes, n_codes])
@@ -103,7 +105,8 @@ def steer(
             part / guide.information for part in workers.sum(_disagreement, blocks, *shared)
         )
         changes, coef, up, down, _ = np.split(x, ends)
-        by_point = per_point * (by_code[:, rank] - frequencies * by_other[0])
+        by_point = per_point * (by_code[:, rank] - frequencies * by_other[0] + 2 * ridge * now.points)
+        loss += ridge * now.points @ now.points
         loss += _RESHAPING_PRICE * changes @ changes + _HEAD_RIDGE * coef @ coef + price * (up + down).sum()
         return float(loss), np.concatenate(
             [

@@ -24,7 +24,8 @@ from phenoloom.static.mixture import (
     prune,
     starting_rates,
 )
-from phenoloom.static.records import Census, Records, record_blocks, records_of, take_census
+from phenoloom.static.pairing import pair_modes
+from phenoloom.static.records import Records, record_blocks, records_of, take_census
 from phenoloom.static.similarity import checked_similarities
 from phenoloom.static.steering import split_points, steer
 
@@ -111,7 +112,7 @@ class SupervisedCP(StaticModel):
 
         with Workers(self.n_jobs) as workers:
             blocks = record_blocks(X, **columns)
-            fitting = _Fitting(self, workers, blocks, take_census(workers, blocks, sizes), known, neighbours)
+            fitting = _Fitting(self, workers, X, blocks, known, neighbours)
             fitting.describe(generator)
             if y is not None:
                 fitting.follow(y, len(centre))
@@ -171,13 +172,14 @@ class _Fitting:
         self,
         model: SupervisedCP,
         workers: Workers,
+        X: Cooccurrence,
         blocks: list[Records],
-        census: Census,
         known: KnownCodes,
         neighbours: sparse.csr_array | None,
     ) -> None:
-        self.model, self.census, self.known = model, census, known
-        self.data = workers, blocks, census
+        self.model, self.X, self.known = model, X, known
+        self.census = take_census(workers, blocks, X.shape[1:])
+        self.data = workers, blocks, self.census
         self.factorise = partial(fit_mixture, *self.data, neighbours=neighbours, tol=model.tol)
         self.rivalry = (0.05 + 0.6 * model.distinctness) * ~known.listed
 
@@ -200,16 +202,22 @@ class _Fitting:
     def _adopt(self, mixture: Mixture) -> None:
         self.mixture = mixture
         kept = prune(mixture, self.census, cut=0.02 * 16**self.model.distinctness)
-        pinned = (self.known.listed & ~self.known.allowed.all(axis=1, keepdims=True))[: len(kept)]
-        least = 0.05 * mixture.rates.max(axis=1, keepdims=True) * (self.census.with_code > 0)
-        self.phenotypes = unit_rows(np.where(pinned, np.maximum(mixture.rates, least), kept))
+        self.phenotypes = self._with_pinned(kept)
+        if len(self.X.modes) == 2:
+            ceiling = 0.06 * 4 ** (1 - 2 * self.model.distinctness)
+            self.phenotypes = self._with_pinned(pair_modes(*self.data, self.X, self.phenotypes, mixture.background, self.known, ceiling))
         self.thresholds = self.phenotypes @ self.census.frequencies
+
+    def _with_pinned(self, rows: np.ndarray) -> np.ndarray:
+        """Rows of length 1, in which no pinned code that any patient has is lost."""
+        pinned = self.known.listed & ~self.known.allowed.all(axis=1, keepdims=True) & (self.census.with_code > 0)
+        return unit_rows(np.maximum(unit_rows(rows), 0.05 * pinned[: len(rows)]))
 
     def follow(self, y: np.ndarray, n_covariates: int) -> None:
         """Steer the phenotypes by the outcome. If single codes add to them, the weakest make room for those."""
         rank, distinctness = self.model.n_components, self.model.distinctness
         guide = fit_guide(*self.data, self.phenotypes, self.thresholds, y, n_covariates)
-        n_outcome = min(2 * -(-rank // 16), rank // 2, rank - self.known.count) if guide.needs_codes else 0
+        n_outcome = min(2 + 2 * (rank // 20), rank // 2, rank - self.known.count) if guide.needs_codes else 0
         if n_outcome:
             size = (self.mixture.counts * (self.phenotypes > 0)).sum(axis=1)
             kept = heaviest_first(size, self.known.count)[: rank - n_outcome]
@@ -224,7 +232,7 @@ class _Fitting:
             signs=min(n_outcome, 2),
             n_covariates=n_covariates,
             leeway=0.8 - 0.6 * distinctness,
-            sparsity=0.1 * 36**distinctness,
+            sparsity=0.04 * 25**distinctness,
         )
         points = split_points(self.steered.points, self.embedding, n_outcome)
         rows = np.vstack([self.steered.phenotypes, np.abs(points)])
