@@ -66,7 +66,7 @@ def fit_head(features: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, float]:
     lowest = np.inf
     for variance in _PRIOR_VARIANCES:
         precision = np.r_[1e-6, np.full(len(mean), len(mean) / variance)]
-        weights, hessian = _newton(design, y, weights, np.zeros_like(weights), precision)
+        weights, hessian = newton_logistic(design, y, weights, np.zeros_like(weights), precision)
         held_out = _leave_one_out(design, y, weights, hessian)
         loss = log_losses(held_out, y).sum()
         if loss >= lowest:
@@ -81,7 +81,7 @@ def calibration(held_out: np.ndarray, y: np.ndarray) -> tuple[float, float]:
     """The slope and shift that calibrate held-out log-odds. The slope is positive, so ranks are kept."""
     design = np.column_stack([np.ones(len(y)), held_out - held_out.mean()])
     start = np.array([logit(y.mean()), 1.0])
-    (level, slope), _ = _newton(design, y, start, start, np.array([1e-6, _SLOPE_PRECISION]))
+    (level, slope), _ = newton_logistic(design, y, start, start, np.array([1e-6, _SLOPE_PRECISION]))
     if slope < 0.1:
         level, slope = start[0], 0.1
     return float(slope), float(level - slope * held_out.mean())
@@ -91,7 +91,7 @@ def _chunks(n_rows: int) -> list[slice]:
     return [slice(begin, begin + _CHUNK) for begin in range(0, n_rows, _CHUNK)]
 
 
-def _newton(
+def newton_logistic(
     design: np.ndarray, y: np.ndarray, weights: np.ndarray, centre: np.ndarray, precision: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The mode and the Hessian of a logistic regression with independent normal priors."""
@@ -115,6 +115,9 @@ def _newton(
         if step @ gradient < 1e-6:
             break
     return weights, hessian
+
+
+_newton = newton_logistic
 
 
 def _leave_one_out(design: np.ndarray, y: np.ndarray, weights: np.ndarray, hessian: np.ndarray) -> np.ndarray:
