@@ -66,7 +66,7 @@ class Sequences:
         `mask` holds, for each stay, True where it was observed: one flag a step, or one a cell.
         """
         if isinstance(stays, np.ndarray) and stays.ndim == 3 and mask is None:
-            where = np.nonzero(stays)
+            where = np.unravel_index(np.flatnonzero(stays != 0), stays.shape)  # quicker than nonzero
             lengths = np.full(len(stays), stays.shape[2])
             return cls.from_events(*where, values=stays[where], lengths=lengths, n_codes=stays.shape[1])
         matrices = [stay if sparse.issparse(stay) else np.asarray(stay) for stay in stays]

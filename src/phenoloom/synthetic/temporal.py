@@ -9,6 +9,8 @@ from phenoloom.core.errors import InputError
 from phenoloom.core.ragged import offsets_of, runs
 from phenoloom.core.sequences import Sequences
 
+_MOST_DRAWS = 20
+
 
 @dataclass(frozen=True)
 class PlantedSequences:
@@ -57,8 +59,12 @@ def planted_sequences(
         if r < n_successive:
             phenotypes[r, repeated[2 * r : 2 * r + rng.integers(1, 3)], :length] = 1
             continue
-        for lag in range(length):
-            phenotypes[r, rng.choice(n_codes, rng.integers(1, 3), replace=False), lag] = 1
+        for _ in range(_MOST_DRAWS):  # a phenotype that is planted twice cannot be found twice
+            phenotypes[r] = 0
+            for lag in range(length):
+                phenotypes[r, rng.choice(n_codes, rng.integers(1, 3), replace=False), lag] = 1
+            if not (phenotypes[:r] == phenotypes[r]).all(axis=(1, 2)).any():
+                break
 
     shortest, longest = (n_steps, n_steps) if isinstance(n_steps, int) else n_steps
     stay_lengths = rng.integers(shortest, longest + 1, n_patients)

@@ -1,14 +1,16 @@
 """Lower the objective from given phenotypes, by sweeps over all blocks."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from phenoloom.core.sequences import Sequences
+from phenoloom.engine.jit import kernel
 from phenoloom.engine.workers import Workers
 from phenoloom.temporal import blocks as tasks
 from phenoloom.temporal.layout import Layout
 from phenoloom.temporal.losses import (
+    SATURATED,
     SQUARED,
     FLOOR,
     MOST_ODDS,
@@ -18,13 +20,14 @@ from phenoloom.temporal.losses import (
     expected_value,
     constant_losses,
 )
-from phenoloom.temporal.phenotypes import Phenotypes
-from phenoloom.temporal.sweep import INERTIA, MOST_GROWTH
-from phenoloom.temporal.tiles import reset_pathways
+from phenoloom.temporal.phenotypes import Entries, Phenotypes
+from phenoloom.temporal.starts import INERTIA, MOST_GROWTH
+from phenoloom.temporal.sweep import GRADIENTS, SCORED
+from phenoloom.temporal.tiles import make_block, reset_pathways, split
 
-FIRST_PATHWAY = 0.1
 LEAST_WEIGHT = 1e-4  # a falling weight below this leaves the list
 _PRUNE_EVERY = 3
+_EXACT = 1e-3  # of loss for each event, above the least that there can be
 _MOST_ADMITTED = 6  # new weights of one code at a time
 _ADMIT_ABOVE = 1.1  # the estimated pull over push at which a zero weight joins the list
 
@@ -32,8 +35,9 @@ _ADMIT_ABOVE = 1.1  # the estimated pull over push at which a zero weight joins 
 class Descent:
     """Blocks of stays with their pathways, and the objective that they are fitted to."""
 
-    def __init__(self, workers: Workers, blocks: Sequence[Any], layout: Layout, objective: Objective) -> None:
-        self.workers, self.blocks, self.layout, self.objective = workers, blocks, layout, objective
+    def __init__(self, workers: Workers, X: Sequences, layout: Layout, objective: Objective) -> None:
+        self.workers, self.layout, self.objective = workers, layout, objective
+        self.blocks = workers.hold(make_block(X[rows], layout) for rows in split(X))
         self.totals, self.n_events, cells = self.sum(tasks.count_codes)
         self.n_cells = np.maximum(cells, 1)
         self.constants = best_constant(objective.loss, self.totals / self.n_cells)
@@ -54,51 +58,47 @@ class Descent:
             dense[rng.integers(len(dense), size=len(codes)), codes, step] = np.minimum(self.constants[codes], 1)
         return dense
 
-    def begin(self, dense: np.ndarray, kept: np.ndarray | None = None) -> Phenotypes:
-        """Take (rank, codes, window) weights, and fresh pathways for all but the `kept` phenotypes."""
-        levels = np.full(len(dense), FIRST_PATHWAY)
-        if kept is not None:
-            levels[kept] = np.nan
-        self.workers.map(reset_pathways, self.blocks, levels)
+    def begin(self, dense: np.ndarray) -> Phenotypes:
+        """Take (rank, codes, window) weights, and fresh pathways."""
+        self.workers.map(reset_pathways, self.blocks, len(dense))
         background = np.maximum(self.resting * np.where(dense.any(axis=(0, 2)), 0.5, 1), FLOOR)
         return Phenotypes.from_dense(self.layout, dense, background)
+
+    def resume(self, dense: np.ndarray, pinned: int = 0) -> Phenotypes:
+        """Take weights that are already good, and let fresh pathways catch up before the weights move."""
+        return self.run(self.begin(dense), 3, first_updates=8, pinned=pinned)
 
     def run(
         self, phenotypes: Phenotypes, n_sweeps: int, first_updates: int = 1, pinned: int = 0
     ) -> Phenotypes:
         """Sweep `n_sweeps` times. The first `pinned` phenotypes keep their weights."""
-        objective, variants = self.objective, self.layout.variants
         self.n_sweeps += n_sweeps
-        change = np.ones(len(phenotypes.weights))
+        changes = np.ones(len(phenotypes.weights))
         for sweep in range(1, n_sweeps + 1):
             entries, last = phenotypes.entries, sweep == n_sweeps
-            n_updates = first_updates if sweep == 1 else 1
-            pull, push, losses, penalty = self.sum(tasks.sweep_block, entries, objective, n_updates, True, last)
+            shared = entries, self.objective, first_updates if sweep == 1 else 1, SCORED if last else GRADIENTS
+            pairs, swept = self.sum(tasks.sweep_block, *shared)
             if last:
-                self.value = penalty + self._by_code(phenotypes, losses).sum()
-            background, n = phenotypes.background, len(entries.rows)
-            if objective.background:
-                background = self.resting.copy()
-                stepped = phenotypes.background[entries.codes] * pull[n:] / (push[n:] + 1e-12)
-                background[entries.codes] = np.clip(stepped, FLOOR, max(MOST_ODDS, objective.most_weight))
-            pull, push = (part[:n].reshape(-1, variants).sum(axis=1) for part in (pull, push))
-            ratio = np.where(phenotypes.owners < pinned, 1, pull / (push + objective.alpha + 1e-12))
-            carried = INERTIA * (np.minimum(change, MOST_GROWTH) - 1)
-            change = ratio * (1 + carried * (carried * (ratio - 1) > 0))
-            weights = np.minimum(phenotypes.weights * change, objective.most_weight)
+                self.value = float(swept) + self._unswept(phenotypes)
+            weights, background, kept = _step(entries, pairs, changes, self.resting, self.objective, pinned)
             phenotypes = phenotypes.reweighted(weights, background)
-            if last or sweep % _PRUNE_EVERY == 0:
-                kept = (weights > LEAST_WEIGHT) | (ratio >= 1)
-                phenotypes, change = phenotypes.keep(kept), change[kept]
+            if (last or sweep % _PRUNE_EVERY == 0) and not kept.all():
+                phenotypes, changes = phenotypes.keep(kept), changes[kept]
         return phenotypes
 
-    def _by_code(self, phenotypes: Phenotypes, swept: np.ndarray) -> np.ndarray:
+    def _unswept(self, phenotypes: Phenotypes) -> float:
+        """What a sweep leaves out of the objective: the codes that no phenotype holds, and the weights' cost."""
         costs = constant_losses(self.objective.loss, phenotypes.background, self.totals, self.n_cells)
-        costs[phenotypes.entries.codes] = swept  # a sweep skips the codes that no phenotype holds
-        return costs + self.objective.alpha * np.bincount(phenotypes.codes, phenotypes.weights, minlength=len(costs))
+        costs[phenotypes.entries.codes] = 0
+        return float(costs.sum() + self.objective.alpha * phenotypes.weights.sum())
 
-    def widen(self, phenotypes: Phenotypes, allowed: np.ndarray | None = None) -> Phenotypes:
-        """Give a small value to the zero weights that would grow, on the `allowed` (rank, window) steps.
+    def is_exact(self, phenotypes: Phenotypes) -> bool:
+        """Whether the last sweep rebuilt binary data, so that no move could do better."""
+        loss = self.value - self.objective.alpha * phenotypes.weights.sum()
+        return self.objective.loss == SATURATED and loss < (np.log(2) + _EXACT) * self.n_events.sum()
+
+    def widen(self, phenotypes: Phenotypes) -> Phenotypes:
+        """Give a small value to the zero weights that would grow.
 
         Their pull is exact, since it needs the events alone. Their push is estimated from each code's mean.
         """
@@ -112,14 +112,41 @@ class Descent:
         push = usage * slopes[:, None] + objective.alpha + 1e-12
         dense = phenotypes.to_dense()
         growth = np.where(dense == 0, pull / push, 0)
-        if allowed is not None:
-            growth *= allowed[:, None, :]
         by_code = growth.transpose(1, 0, 2).reshape(len(means), -1)
         cut = max(by_code.shape[1] - _MOST_ADMITTED, 0)
         wanted = growth >= np.maximum(np.partition(by_code, cut, axis=1)[:, [cut]], _ADMIT_ABOVE)
         scale = np.maximum(0.1 * expected_value(objective.loss, self.constants), 2 * LEAST_WEIGHT)
         first = np.minimum(scale, objective.most_weight)[:, None].astype(np.float32)
         return Phenotypes.from_dense(layout, np.where(wanted, first, dense), phenotypes.background)
+
+
+@kernel
+def _step(
+    entries: Entries, pairs: np.ndarray, changes: np.ndarray, resting: np.ndarray, objective: Objective, pinned: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The next weights and background, and which weights are worth keeping. Updates `changes` in place."""
+    variants, n_entries = entries.variants, len(entries.rows)
+    weights, kept = np.empty(len(changes), dtype=np.float32), np.empty(len(changes), dtype=np.bool_)
+    for at in range(len(changes)):
+        pull = push = 0.0
+        for entry in range(at * variants, (at + 1) * variants):
+            pull += pairs[entry, 0]
+            push += pairs[entry, 1]
+        owner = entries.rows[at * variants] // variants
+        # The sums saw the old pathways. The new ones have already made up for part of any shortfall.
+        before, after = pairs[n_entries + len(entries.codes) + owner]
+        ratio = 1.0 if owner < pinned else pull / (push * after / (before + 1e-30) + objective.alpha + 1e-12)
+        carried = INERTIA * (min(changes[at], MOST_GROWTH) - 1)
+        changes[at] = ratio * (1 + carried) if carried * (ratio - 1) > 0 else ratio
+        weights[at] = min(entries.weights[at * variants] * changes[at], objective.most_weight)
+        kept[at] = weights[at] > LEAST_WEIGHT or ratio >= 1
+    background = resting.astype(np.float32)
+    if objective.background:
+        for place, code in enumerate(entries.codes):
+            pull, push = pairs[n_entries + place]
+            stepped = entries.background[code] * pull / (push + 1e-12)
+            background[code] = min(max(stepped, FLOOR), max(MOST_ODDS, objective.most_weight))
+    return weights, background, kept
 
 
 def by_step(by_lag: np.ndarray, layout: Layout) -> np.ndarray:

@@ -15,6 +15,7 @@ from phenoloom.core.sequences import Sequences, as_sequences
 from phenoloom.engine.workers import Workers
 from phenoloom.temporal import prediction, projection, solver
 from phenoloom.temporal.layout import Layout
+from phenoloom.temporal.lengths import lengths_of
 from phenoloom.temporal.losses import LOSSES, Objective
 from phenoloom.temporal.phenotypes import Phenotypes
 from phenoloom.temporal.projection import Projector
@@ -85,7 +86,7 @@ class SWoTTeD(RiskMixin, PhenotypeModel):
         learn_lengths: bool = False,
         max_gap: int = 0,
         distinctness: float = 0.5,
-        n_rounds: int = 8,
+        n_rounds: int = 16,
         random_state: Any = None,
         n_jobs: int | None = None,
     ) -> None:
@@ -117,7 +118,7 @@ class SWoTTeD(RiskMixin, PhenotypeModel):
             fitted = solver.fit(workers, X, self._layout(), objective, self.n_components, self.n_rounds, rng)
         self.components_, self.background_ = fitted.components, fitted.background
         self.objective_, self.n_iter_, self.code_rates_ = fitted.value, fitted.n_sweeps, fitted.rates
-        self.lengths_, self.largest_value_ = solver.lengths(self.components_), largest
+        self.lengths_, self.largest_value_ = lengths_of(self.components_), largest
         self.forecast_regression_ = prediction.learn_forecast(self._projector(), X, self.code_rates_, rng)
         if labels is not None:
             self._fit_head(self._risk_features(X), labels)

@@ -54,6 +54,28 @@ def correlate(
 
 
 @kernel
+def pair_table(
+    lines: np.ndarray, codes: np.ndarray, shares: np.ndarray, n_codes: int, anchors: np.ndarray, out: np.ndarray
+) -> None:
+    """For each anchor (first code, second code, lag), fill a column with the lesser of the two codes' shares."""
+    places, count = np.zeros(n_codes, dtype=np.int64), 1  # place 0 takes the codes of no anchor
+    for row in range(len(anchors)):
+        for side in range(2):
+            if not places[anchors[row, side]]:
+                places[anchors[row, side]] = count
+                count += 1
+    present = np.zeros((len(out), count), dtype=np.float32)
+    for event in range(len(lines)):
+        present[lines[event], places[codes[event]]] = shares[event]
+    for event in range(len(lines)):
+        if places[codes[event]] and shares[event] > 0:
+            for row in range(len(anchors)):
+                if anchors[row, 0] == codes[event]:
+                    second = present[lines[event] + anchors[row, 2], places[anchors[row, 1]]]
+                    out[lines[event], row] = min(shares[event], second)
+
+
+@kernel
 def match(
     lines: np.ndarray, codes: np.ndarray, values: np.ndarray, entries: Entries, out: np.ndarray
 ) -> None:

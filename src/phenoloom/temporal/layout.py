@@ -32,11 +32,11 @@ class Layout:
             ]
         )
 
-    @property
+    @cached_property
     def variants(self) -> int:
         return len(self.lags)
 
-    @property
+    @cached_property
     def span(self) -> int:
         """The most steps that one occurrence covers."""
         return int(self.lags[-1, -1]) + 1

@@ -9,21 +9,20 @@ from phenoloom.temporal.losses import SATURATED, SQUARED
 from phenoloom.temporal.phenotypes import Phenotypes
 
 TWIN_COSINE = 0.8
-K=dict(unc=.02)
-_FREQUENT = 0.4
-_TIED = 0.6
+_FREQUENT = 0.4  # the share of cells from which a code may ride along
+_TIED = 0.6  # the lift at which a code belongs to a phenotype
+_NEGLIGIBLE = 0.02  # the share of a code's events that may go unexplained
 _FAINT = 0.02  # of a draft's largest weight; anything less is left for `Descent.widen` to find
 _MOST_WEIGHTS = 16  # in a draft, for each step of the window
 _ALIKE = 0.9  # the share of the best window's strength that is as good
 
 
-def recentre(descent: Descent, phenotypes: Phenotypes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Redraw each phenotype from the data around its occurrences. Returns the drafts, shifts and usage."""
+def recentre(descent: Descent, phenotypes: Phenotypes) -> np.ndarray:
+    """Redraw each phenotype from the data around its occurrences."""
     window = descent.layout.window
     events, exposure = descent.sum(tasks.surroundings, phenotypes.entries, range(1 - window, 2 * window - 1))
     lift = _lift(events, exposure, descent.n_events / descent.n_cells, 1.0)
-    drafts, shifts = _best_windows(descent, lift, window - 1)
-    return drafts, shifts, exposure[:, 0, window - 1]
+    return _best_windows(descent, lift, window - 1)
 
 
 def reseed(
@@ -31,7 +30,7 @@ def reseed(
 ) -> np.ndarray:
     """Draft `count` phenotypes, unlike the `others`, from the events that `phenotypes` leave unexplained."""
     window, n_codes = descent.layout.window, len(descent.totals)
-    mass, squares, _ = descent.sum(tasks.mark_unexplained, phenotypes and phenotypes.entries)
+    mass, squares = descent.sum(tasks.mark_unexplained, phenotypes and phenotypes.entries)
     if not mass.any():
         return np.zeros((count, n_codes, window), dtype=np.float32)
     base, peak = mass / descent.n_cells, squares / np.maximum(mass, 1e-12)
@@ -49,7 +48,7 @@ def reseed(
     anchors[strong, 1], anchors[strong, 2] = chosen[strong] // len(lags), chosen[strong] % len(lags) + lags[0]
     events, exposure = descent.sum(tasks.unexplained_around, anchors, lags)
     lift = _lift(events, exposure, base, peak)
-    drafts, _ = _best_windows(descent, lift, rng.integers(window, size=len(codes)))
+    drafts = _best_windows(descent, lift, rng.integers(window, size=len(codes)))
 
     promise = exposure[:, 0, window - 1] * (lift**2 * peak[:, None]).sum(axis=(1, 2))
     pool = np.concatenate([others, drafts[np.argsort(-promise, kind="stable")]])
@@ -76,8 +75,8 @@ def drop_passengers(descent: Descent, phenotypes: Phenotypes) -> Phenotypes:
         return phenotypes
     events, exposure = descent.sum(tasks.surroundings, phenotypes.entries, range(descent.layout.window))
     tied = _lift(events, exposure, rates, 1.0)[phenotypes.owners, phenotypes.codes, phenotypes.steps] > _TIED
-    uncovered = descent.sum(tasks.mark_unexplained, phenotypes.keep(tied).entries)[2]
-    crowded = (rates >= _FREQUENT) & (uncovered <= K['unc'] * descent.n_events)
+    uncovered = descent.sum(tasks.count_uncovered, phenotypes.keep(tied).entries)[0]
+    crowded = (rates >= _FREQUENT) & (uncovered <= _NEGLIGIBLE * descent.n_events)
     return phenotypes.keep(tied | ~crowded[phenotypes.codes])
 
 
@@ -107,9 +106,7 @@ def _lift(events: np.ndarray, exposure: np.ndarray, base: np.ndarray, peak: np.n
     return np.clip((means - base[:, None]) / np.maximum(peak - base, 0.05)[:, None], 0, 1)
 
 
-def _best_windows(
-    descent: Descent, lift: np.ndarray, preferred: np.ndarray | int
-) -> tuple[np.ndarray, np.ndarray]:
+def _best_windows(descent: Descent, lift: np.ndarray, preferred: np.ndarray | int) -> np.ndarray:
     """Cut the strongest window out of each lift. Among those alike, take the one nearest the preferred."""
     window, rows = descent.layout.window, np.arange(len(lift))
     strength = sliding_window_view((lift * lift * lift).sum(axis=1), window, axis=1).sum(axis=2)
@@ -122,4 +119,4 @@ def _best_windows(
     cut = max(flat.shape[1] - _MOST_WEIGHTS * window, 0)
     flat[flat < np.maximum(np.partition(flat, cut, axis=1)[:, [cut]], _FAINT)] = 0
     typical = descent.totals / np.maximum(descent.n_events, 1)
-    return (flat.reshape(drafts.shape) * typical[:, None]).astype(np.float32), first - preferred
+    return (flat.reshape(drafts.shape) * typical[:, None]).astype(np.float32)

@@ -70,6 +70,6 @@ class Phenotypes:
     def entries(self) -> Entries:
         layout = self.layout
         codes, offsets, rows, lags = self._indices
-        weights = np.repeat(self.weights.astype(np.float32), layout.variants)
+        weights = self.weights.astype(np.float32, copy=False).repeat(layout.variants)
         sizes = self.rank * layout.variants, layout.variants, layout.window, layout.span
-        return Entries(codes, offsets, rows, lags, weights, self.background.astype(np.float32), *sizes)
+        return Entries(codes, offsets, rows, lags, weights, self.background.astype(np.float32, copy=False), *sizes)

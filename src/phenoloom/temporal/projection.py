@@ -10,12 +10,12 @@ from phenoloom.core.ragged import runs
 from phenoloom.core.sequences import Sequences
 from phenoloom.engine.jit import kernel
 from phenoloom.engine.workers import Workers
-from phenoloom.temporal.blocks import events_of, sweep_block
-from phenoloom.temporal.descent import FIRST_PATHWAY
+from phenoloom.temporal.blocks import sweep_block
 from phenoloom.temporal.event_kernels import convolve_at, convolve_stay, match
 from phenoloom.temporal.losses import Objective
 from phenoloom.temporal.phenotypes import Entries, Phenotypes
-from phenoloom.temporal.tiles import Block, by_stay, make_block, reset_pathways, split
+from phenoloom.temporal.sweep import NO_SUMS
+from phenoloom.temporal.tiles import Block, by_stay, events_of, make_block, reset_pathways, split
 
 UPDATES = 30  # the same for every stay, so that none depends on its company
 _LEAST_PATHWAY = 1e-4
@@ -24,6 +24,7 @@ _LEAST_PATHWAY = 1e-4
 class Projected(NamedTuple):
     """A block of stays with their pathways, in the table form of `tiles.by_stay`."""
 
+    X: Sequences
     block: Block
     table: np.ndarray
     phenotypes: Phenotypes
@@ -69,11 +70,12 @@ class Projector:
         return [joined[place] for place in np.argsort(order)]
 
     def _read(self, rows: np.ndarray, read: Callable[..., Any], X: Sequences, shared: Any) -> Any:
-        block, entries = make_block(X[rows], self.phenotypes.layout), self.phenotypes.entries
-        reset_pathways(block, np.full(self.phenotypes.rank, FIRST_PATHWAY))
-        sweep_block(block, entries, self.objective, UPDATES, False, False)
+        X = X[rows]
+        block, entries = make_block(X, self.phenotypes.layout), self.phenotypes.entries
+        reset_pathways(block, self.phenotypes.rank)
+        sweep_block(block, entries, self.objective, UPDATES, NO_SUMS)
         block.pathways *= block.pathways >= _LEAST_PATHWAY
-        return read(Projected(block, by_stay(block, entries.n_rows), self.phenotypes), rows, *shared)
+        return read(Projected(X, block, by_stay(block, entries.n_rows), self.phenotypes), rows, *shared)
 
 
 def completeness(block: Block, table: np.ndarray, phenotypes: Phenotypes) -> np.ndarray:
@@ -87,7 +89,7 @@ def completeness(block: Block, table: np.ndarray, phenotypes: Phenotypes) -> np.
 
 def _complete_starts(projected: Projected) -> np.ndarray:
     # The loss starts a phenotype in full for half of its events, so the pathway alone overstates membership.
-    return projected.table * completeness(*projected) ** 2
+    return projected.table * completeness(projected.block, projected.table, projected.phenotypes) ** 2
 
 
 def memberships(projected: Projected, rows: np.ndarray) -> np.ndarray:
@@ -132,7 +134,7 @@ def occurrences(projected: Projected, rows: np.ndarray, least: float) -> tuple[n
 
 
 def reconstructions(projected: Projected, rows: np.ndarray) -> list[np.ndarray]:
-    X = projected.block.X
+    X = projected.X
     arrays = [np.zeros((X.n_codes, length), dtype=np.float32) for length in X.lengths]
     for line, array in zip(projected.first_lines, arrays, strict=True):
         convolve_stay(projected.table, line, projected.phenotypes.entries, array)
@@ -141,7 +143,7 @@ def reconstructions(projected: Projected, rows: np.ndarray) -> list[np.ndarray]:
 
 def error_norms(projected: Projected, rows: np.ndarray, cap: float) -> np.ndarray:
     """(stays, 2): the norm of each stay's error, with the convolution capped, and of the stay itself."""
-    X, entries = projected.block.X, projected.phenotypes.entries
+    X, entries = projected.X, projected.phenotypes.entries
     return _error_norms(
         X.offsets, X.codes, X.steps, X.values, X.lengths, projected.table, projected.first_lines, entries, cap
     )
@@ -183,7 +185,7 @@ def _error_norms(
 def last_and_next(projected: Projected, rows: np.ndarray) -> np.ndarray:
     """(stays, codes that have entries, 2): the convolution at each stay's last step and at the one after."""
     entries = projected.phenotypes.entries
-    last = projected.first_lines + projected.block.X.lengths - 1
+    last = projected.first_lines + projected.X.lengths - 1
     lines, codes = np.broadcast_arrays(
         last[:, None, None] + np.arange(2), entries.codes[:, None].astype(np.int32)
     )
@@ -192,7 +194,7 @@ def last_and_next(projected: Projected, rows: np.ndarray) -> np.ndarray:
 
 def at_entries(projected: Projected, rows: np.ndarray) -> list[np.ndarray]:
     """For each stay, the convolution at each of its entries."""
-    X = projected.block.X
+    X = projected.X
     lines = projected.first_lines[X.stays] + X.steps
     fitted = convolve_at(projected.table, lines, np.maximum(X.codes, 0), projected.phenotypes.entries)
     return np.split(fitted * (X.codes >= 0), X.offsets[1:-1])

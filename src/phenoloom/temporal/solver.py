@@ -1,63 +1,83 @@
-import numpy as np
-from phenoloom.temporal.descent import Descent
-from phenoloom.temporal.moves import drop_passengers, recentre, reseed, twins, worth
-K=dict(bs=1,rounds=16,pat=2,a=4,b=5,c=7,u=3,final=2,dp=1,verbose=0,sat=1,extra=.2,f=10,last=10,wid=0)
-
-def ranked(descent, phenotypes, dense):
-    order = np.argsort(-worth(descent, phenotypes), kind="stable")
-    repeats = twins(dense[order])
-    return order[np.argsort(repeats, kind="stable")], int((~repeats).sum())
-
-def settle(descent, dense, rng, n):
-    phenotypes = descent.run(descent.begin(descent.cover(dense, rng)), K['a'], K['u'])
-    return descent.run(descent.widen(phenotypes), n)
-
-def search(descent, rank, rng):
-    n_codes, window = len(descent.totals), descent.layout.window
-    pool = rank + max(2, round(K['extra']*rank))
-    dense, phenotypes = np.zeros((0, n_codes, window), np.float32), None
-    best, lowest, idle = None, np.inf, 0
-    obj=descent.objective
-    if obj.loss==0: descent.objective=obj._replace(loss=K['sat'],beta=obj.beta*K['bs'])
-    for round_ in range(K['rounds']):
-        dense = np.concatenate([dense, reseed(descent, phenotypes, dense, pool-len(dense), rng)])
-        phenotypes = settle(descent, dense, rng, K['b'])
-        dense, shifts, usage = recentre(descent, phenotypes)
-        order, distinct = ranked(descent, phenotypes, dense)
-        phenotypes = settle(descent, dense[order[:rank]], rng, K['c'])
-        if K['verbose']: print(round_, round(descent.value), len(phenotypes.weights), 'shift',(shifts!=0).sum(),'distinct',distinct, 'new',(order[:rank]>=rank).sum())
-        idle = idle+1 if descent.value > lowest - 1e-3*abs(descent.value) else 0
-        if descent.value < lowest: best, lowest = phenotypes, descent.value
-        if idle >= K['pat']: break
-        dense, shifts, usage = recentre(descent, phenotypes)
-        dense = dense[~twins(dense)]
-    phenotypes = best if best is phenotypes else descent.run(descent.begin(best.to_dense()), 3, 8)
-    for _ in range(K['final']):
-        phenotypes = descent.run(descent.widen(phenotypes), K['f'])
-        if K['verbose']: print('final',round(descent.value), len(phenotypes.weights))
-    descent.objective=obj
-    for _ in range(K['wid']):
-        phenotypes = descent.run(descent.widen(phenotypes), K['f'])
-    if K['dp']: phenotypes = drop_passengers(descent, phenotypes)
-    return descent.run(phenotypes,K['last'])
+"""A whole unsupervised fit: search on a sample, then descend on every stay."""
 
 from typing import NamedTuple
-from phenoloom.temporal.tiles import split, make_block
+
+import numpy as np
+
+from phenoloom.core.sequences import Sequences
+from phenoloom.engine.workers import Workers
+from phenoloom.temporal import blocks as tasks
+from phenoloom.temporal.descent import Descent
+from phenoloom.temporal.layout import Layout
+from phenoloom.temporal.lengths import trim
+from phenoloom.temporal.losses import BERNOULLI, SATURATED, Objective
+from phenoloom.temporal.moves import drop_passengers
+from phenoloom.temporal.phenotypes import Phenotypes
+from phenoloom.temporal.search import search, K
+
+K.update(sat=1, bs=0, f=10, nf=2, last=10, g=6,ss=8000,se=300)
+_SEARCHED_STEPS = 100_000  # or this many for each phenotype, if that is more:
+_SEARCHED_STEPS_EACH = 2_000
 
 
 class Fitted(NamedTuple):
     components: np.ndarray
     background: np.ndarray
-    rates: np.ndarray
+    rates: np.ndarray  # each code's mean over all cells
     value: float
     n_sweeps: int
 
 
-def fit(workers, X, layout, objective, rank, n_rounds, rng):
-    d = Descent(workers, [make_block(X[r], layout) for r in split(X)], layout, objective)
-    p = search(d, rank, rng)
-    return Fitted(p.to_dense(), p.background, d.totals / d.n_cells, float(d.value), d.n_sweeps)
+def sample_of(X: Sequences, n_steps: int, rng: np.random.Generator) -> Sequences:
+    """Random stays that hold about `n_steps` steps, or all of them."""
+    total = int(X.lengths.sum())
+    if total <= 1.5 * n_steps:
+        return X
+    return X[np.sort(rng.choice(len(X), -(-len(X) * n_steps // total), replace=False))]
 
 
-def lengths(c):
-    return np.full(len(c), c.shape[2])
+def fit(
+    workers: Workers,
+    X: Sequences,
+    layout: Layout,
+    objective: Objective,
+    rank: int,
+    n_rounds: int,
+    rng: np.random.Generator,
+) -> Fitted:
+    # Eq. 7 pays for odds above 1 and charges for honest repeats, and both mislead the moves.
+    loss = SATURATED if objective.loss == BERNOULLI and K['sat'] else objective.loss
+    sample = sample_of(X, max(K['ss'], K['se'] * rank), rng)
+    descent = Descent(workers, sample, layout, objective._replace(loss=loss, beta=K['bs']*objective.beta))
+    phenotypes = search(descent, rank, n_rounds, rng)
+    for _ in range(K['nf']):
+        if descent.is_exact(phenotypes): break
+        phenotypes = descent.run(descent.widen(phenotypes), K['f'])
+    if sample is not X:
+        searching, descent = descent, Descent(workers, X, layout, descent.objective)
+        descent.n_sweeps = searching.n_sweeps
+        phenotypes = descent.resume(descent.cover(phenotypes.to_dense(), rng))
+        phenotypes = descent.run(descent.widen(phenotypes), K['g'])
+    descent.objective = objective
+    phenotypes = drop_passengers(descent, phenotypes)
+    if layout.open_start:
+        phenotypes = descent.resume(trim(phenotypes.to_dense()))
+    return _finish(descent, phenotypes, pinned=0)
+
+
+def refit(
+    workers: Workers, X: Sequences, layout: Layout, objective: Objective, dense: np.ndarray, pinned: int
+) -> Fitted:
+    """Fit all but the first `pinned` phenotypes again, from these weights."""
+    descent = Descent(workers, X, layout, objective)
+    return _finish(descent, descent.resume(dense, pinned), pinned)
+
+
+def _finish(descent: Descent, phenotypes: Phenotypes, pinned: int) -> Fitted:
+    phenotypes = descent.run(phenotypes, K['last'], pinned=pinned)
+    dense = phenotypes.to_dense()
+    explained = descent.sum(tasks.usage, phenotypes.entries)[0] * dense.sum(axis=(1, 2))
+    explained[:pinned] = np.inf
+    components = dense[np.argsort(-explained, kind="stable")]
+    rates = descent.totals / descent.n_cells
+    return Fitted(components, phenotypes.background, rates, float(descent.value), descent.n_sweeps)

@@ -5,17 +5,18 @@ with span - 1 zeros, so that an index that falls before the first start or after
 """
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from phenoloom.core.ragged import offsets_of
 from phenoloom.core.sequences import Sequences
 from phenoloom.engine.jit import kernel
-from phenoloom.engine.lanes import LANES, aligned_zeros
+from phenoloom.engine.lanes import LANES, STRIP, aligned_zeros, bits, lowest_bit, store, where
 from phenoloom.temporal.layout import Layout
 
 HIDDEN = -1.0  # the value of a cell that was not observed
+_FIRST_PATHWAY = 0.1
 _BLOCK_STEPS = (4096, 65536)  # the least and the most steps of stays in a block
 _BLOCKS = 8  # aimed at, within those limits
 
@@ -36,15 +37,23 @@ class Tiles(NamedTuple):
 class Block:
     """Some stays, in order of length, with their pathways."""
 
-    X: Sequences
+    lengths: np.ndarray
+    n_codes: int
     layout: Layout
     tiles: Tiles
     starts: np.ndarray  # (stays, variants)
     origins: np.ndarray  # the line of each stay's first start in the table of `by_stay`
     pathways: np.ndarray = field(default_factory=lambda: aligned_zeros(0))
     momentum: np.ndarray = field(default_factory=lambda: aligned_zeros(0))
-    events: Any = None  # kept by `blocks.events_of`
-    unexplained: Any = None  # a share of each event
+    unexplained: np.ndarray = field(default_factory=lambda: aligned_zeros(0))  # a share of each event
+
+
+class Events(NamedTuple):
+    """A block's observed events. `lines` places them in the table of `by_stay`."""
+
+    lines: np.ndarray
+    codes: np.ndarray
+    values: np.ndarray
 
 
 def split(X: Sequences) -> list[np.ndarray]:
@@ -62,7 +71,7 @@ def make_block(X: Sequences, layout: Layout) -> Block:
     step_offsets = offsets_of(longest + layout.span - 1)
     cells = _pack(X.offsets, X.codes, X.steps, X.values, X.lengths, step_offsets, layout.lead)
     origins = _margin(layout) + offsets_of(starts[:, 0] + _margin(layout))[:-1]
-    return Block(X, layout, Tiles(step_offsets, *cells), starts, origins)
+    return Block(X.lengths, X.n_codes, layout, Tiles(step_offsets, *cells), starts, origins)
 
 
 def _margin(layout: Layout) -> int:
@@ -70,15 +79,20 @@ def _margin(layout: Layout) -> int:
     return 3 * layout.span
 
 
-def reset_pathways(block: Block, levels: np.ndarray) -> None:
-    """Set each phenotype's starts to its level, or leave them where that is NaN."""
+def events_of(block: Block) -> Events:
+    tiles = block.tiles
+    count = int(np.bitwise_count(tiles.lanes).sum(dtype=np.int64))
+    return _unpack(tiles, block.origins, count)
+
+
+def reset_pathways(block: Block, rank: int) -> None:
+    """Give each possible start of `rank` phenotypes the same small value."""
     layout = block.layout
-    size = (block.tiles.step_offsets[-1] * len(levels) * layout.variants + layout.span) * LANES
+    size = (block.tiles.step_offsets[-1] * rank * layout.variants + layout.span + STRIP) * LANES
     if len(block.pathways) != size:
         block.pathways, block.momentum = aligned_zeros(size), aligned_zeros(size)
     block.momentum[:] = 1
-    shares = (levels / layout.variants).astype(np.float32)
-    _fill(block.tiles.step_offsets, block.starts, layout.span, shares, block.pathways)
+    _fill(block.tiles.step_offsets, block.starts, layout.span, rank, block.pathways)
 
 
 def by_stay(block: Block, n_rows: int) -> np.ndarray:
@@ -150,22 +164,34 @@ def _pack(
 
 
 @kernel
-def _fill(
-    step_offsets: np.ndarray, starts: np.ndarray, span: int, levels: np.ndarray, out: np.ndarray
-) -> None:
+def _unpack(tiles: Tiles, origins: np.ndarray, most: int) -> Events:
+    lines, codes = np.empty(most, dtype=np.int32), np.empty(most, dtype=np.int32)
+    values, count = np.empty(most, dtype=np.float32), np.uint64(0)
+    for tile in range(len(tiles.cell_offsets) - 1):
+        for cell in range(np.uint64(tiles.cell_offsets[tile]), np.uint64(tiles.cell_offsets[tile + 1])):
+            stays = np.int64(tiles.lanes[cell]) * (tiles.values[cell] > 0)
+            while stays:
+                lines[count] = origins[np.uint64(tile * LANES + lowest_bit(stays))] + tiles.steps[cell]
+                codes[count], values[count] = tiles.codes[cell], tiles.values[cell]
+                count += np.uint64(1)
+                stays &= stays - 1
+    return Events(lines[:count], codes[:count], values[:count])
+
+
+@kernel
+def _fill(step_offsets: np.ndarray, starts: np.ndarray, span: int, rank: int, out: np.ndarray) -> None:
     variants = starts.shape[1]
-    for stay in range(len(starts)):
-        tile, lane = divmod(stay, LANES)
-        length = step_offsets[tile + 1] - step_offsets[tile]
-        for r in range(len(levels)):
-            if np.isnan(levels[r]):
-                continue
-            for variant in range(variants):
-                row = (
-                    step_offsets[tile] * len(levels) * variants + (r * variants + variant) * length + span - 1
-                )
-                for start in range(starts[stay, variant]):
-                    out[(row + start) * LANES + lane] = levels[r]
+    for tile in range(len(step_offsets) - 1):
+        length, counts = step_offsets[tile + 1] - step_offsets[tile], starts[tile * LANES :][:LANES]
+        for variant in range(variants):
+            for start in range(length - span + 1):
+                possible = 0
+                for lane in range(len(counts)):
+                    possible |= (start < counts[lane, variant]) << lane
+                level = where(bits(possible), _FIRST_PATHWAY / variants, 0)
+                first = step_offsets[tile] * rank * variants + span - 1 + start
+                for row in range(variant, rank * variants, variants):
+                    store(out, (first + row * length) * LANES, level)
 
 
 @kernel

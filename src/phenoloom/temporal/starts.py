@@ -1,0 +1,121 @@
+"""The update of one phenotype's starts in one tile, with its costs of succession and of gaps."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from phenoloom.engine.jit import inlined
+from phenoloom.engine.lanes import LANES, Lanes, any_lane, load, log, maximum, minimum, spread, store, where
+from phenoloom.temporal.losses import GAP_COST, Objective
+from phenoloom.temporal.phenotypes import Entries
+
+LEAST_PATHWAY = 1e-6  # a start at exactly zero could never grow again
+INERTIA = 0.75  # the share of a value's last change that it repeats, while the direction holds
+MOST_GROWTH = 4.0  # in one update, beyond the plain step
+
+
+class Scratch(NamedTuple):
+    """By step, except for `pull` and `push`, which have the form of a tile's pathways."""
+
+    observed: np.ndarray
+    values: np.ndarray  # of one code
+    pull: np.ndarray
+    push: np.ndarray
+    usage: np.ndarray  # one phenotype's starts, summed over its variants
+    shares: np.ndarray
+    crowding: np.ndarray
+
+
+@inlined
+def _add_up(array: np.ndarray, first: int, count: int, stride: int) -> Lanes:
+    summed = spread(0)
+    for index in range(count):
+        summed += load(array, first + index * stride)
+    return summed
+
+
+@inlined
+def penalise(
+    pathways: np.ndarray, first: int, length: int, entries: Entries, beta: float, scratch: Scratch
+) -> Lanes:
+    """One phenotype's cost of succession (Eq. 5) and of gaps. The slope of the first goes to `crowding`."""
+    n_starts, reach = length - entries.span + 1, entries.window
+    penalty = spread(0)
+    for start in range(n_starts):
+        at = first + start * LANES
+        paused = _add_up(pathways, at + length * LANES, entries.variants - 1, length * LANES)
+        penalty += GAP_COST * paused
+        store(scratch.usage, start * LANES, load(pathways, at) + paused)
+        store(scratch.crowding, start * LANES, 0)
+    if beta == 0:
+        return penalty
+    crowded = False
+    nearby = _add_up(scratch.usage, 0, min(reach, n_starts), LANES)
+    for start in range(n_starts):
+        nearby = _slide(nearby, scratch.usage, start, reach, n_starts)
+        share = spread(0)
+        if any_lane(nearby > 1):
+            crowded = True
+            usage, excess = load(scratch.usage, start * LANES), maximum(nearby, 1)
+            share, slope = where(nearby > 1, beta * usage / excess, 0), beta * log(excess)
+            store(scratch.crowding, start * LANES, slope)
+            penalty += usage * slope
+        store(scratch.shares, start * LANES, share)
+    if crowded:
+        nearby = _add_up(scratch.shares, 0, min(reach, n_starts), LANES)
+        for start in range(n_starts):
+            nearby = _slide(nearby, scratch.shares, start, reach, n_starts)
+            store(scratch.crowding, start * LANES, load(scratch.crowding, start * LANES) + maximum(nearby, 0))
+    return penalty
+
+
+@inlined
+def _slide(nearby: Lanes, array: np.ndarray, start: int, reach: int, n_starts: int) -> Lanes:
+    """The sum within `reach` of a start, from that of the start before."""
+    if start + reach < n_starts:
+        nearby += load(array, (start + reach) * LANES)
+    if start > reach:
+        nearby -= load(array, (start - reach - 1) * LANES)
+    return nearby
+
+
+@inlined
+def update(
+    pathways: np.ndarray,
+    momentum: np.ndarray,
+    origin: int,
+    row: int,
+    length: int,
+    entries: Entries,
+    objective: Objective,
+    scratch: Scratch,
+) -> tuple[Lanes, Lanes]:
+    """Step the starts, and clear their pull and push. Returns their sums before and after, weighted by push.
+
+    Impossible starts are zero, and stay so.
+    """
+    most, stride = objective.most_pathway, length * LANES
+    n_starts, first_row = length - entries.span + 1, origin + row
+    pushed_before = pushed_after = spread(0)
+    for variant in range(entries.variants):
+        cost = np.float32(GAP_COST if variant else 1e-12)
+        for start in range(n_starts):
+            at = row + variant * stride + start * LANES
+            push, before = load(scratch.push, at), load(pathways, origin + at)
+            ratio = load(scratch.pull, at) / (push + load(scratch.crowding, start * LANES) + cost)
+            carried = INERTIA * (minimum(load(momentum, origin + at), MOST_GROWTH) - 1)
+            change = where(carried * (ratio - 1) > 0, ratio + ratio * carried, ratio)
+            after = where(before > 0, minimum(maximum(before * change, LEAST_PATHWAY), most), 0)
+            store(momentum, origin + at, change)
+            store(pathways, origin + at, after)
+            store(scratch.pull, at, 0)
+            store(scratch.push, at, 0)
+            pushed_before += push * before
+            pushed_after += push * after
+    if entries.variants > 1:
+        for first in range(first_row, first_row + n_starts * LANES, LANES):
+            usage = _add_up(pathways, first, entries.variants, stride)
+            scale = minimum(most / maximum(usage, LEAST_PATHWAY), 1)
+            for at in range(first, first + entries.variants * stride, stride):
+                store(pathways, at, load(pathways, at) * scale)
+    return pushed_before, pushed_after
