@@ -14,8 +14,11 @@ _HOMES = {
     "SWoTTeD": "temporal",
     "Sequences": "core.sequences",
     "SupervisedCP": "static",
+    "apply": "study.applying",
+    "explain": "study.scoring",
     "load_model": "study.models",
     "run": "study.running",
+    "score": "study.scoring",
 }
 __all__ = list(_HOMES)
 

@@ -1,5 +1,6 @@
 """The commands. Each imports its work only when it runs, so that `--help` is instant."""
 
+import json
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -26,6 +27,11 @@ Data = Annotated[
 ]
 Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder to write.")]
 Config = Annotated[Path | None, typer.Option(metavar="study.toml", help="Every option, as a file.")]
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A model.npz, or the folder of a run.")]
+Beside = Annotated[
+    Path | None, typer.Option(metavar="MODEL", help="Show another model's phenotypes beside these.")
+]
+Timings = Annotated[bool, typer.Option("--timings", help="End with each step's seconds, as a line of JSON.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, metavar="N", help="Seed of every random choice.")]
 
 
@@ -33,6 +39,12 @@ def _show_version(asked: bool) -> None:
     if asked:
         typer.echo(f"phenoloom {__version__}")
         raise typer.Exit
+
+
+def _announce(result: Any, out: Path, timings: bool) -> None:
+    typer.echo(f"{result}\nReport: {out / 'report.html'}")
+    if timings:
+        typer.echo(json.dumps({step: round(seconds, 3) for step, seconds in result.seconds.items()}))
 
 
 @app.callback()
@@ -51,7 +63,7 @@ def demo(
     seed: Seed = 0,
 ) -> None:
     """Fit both models to a synthetic ICU cohort."""
-    with working() as progress:
+    with working(compiles=True) as progress:
         from phenoloom.study.examples import write_demo
 
         summary = write_demo(out, n_patients=patients, seed=seed, progress=progress)
@@ -71,32 +83,42 @@ def inspect(data: Data, config: Config = None, **settings: Any) -> None:
 
 @app.command()
 @taking(MODEL, PREPARATION, COHORT)
-def run(data: Data, out: Out, config: Config = None, **settings: Any) -> None:
+def run(data: Data, out: Out, config: Config = None, timings: Timings = False, **settings: Any) -> None:
     """Find phenotypes; write scores, model and report."""
-    with working() as progress:
+    with working(compiles=True) as progress:
         from phenoloom.study.running import run
 
         result = run(data, out=out, config=config, progress=progress, **settings)
-    typer.echo(f"{result}\nReport: {out / 'report.html'}")
+    _announce(result, out, timings)
 
 
 @app.command()
 @taking(COHORT)
 def apply(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model.npz, or the folder of a run.")],
-    data: Data,
-    out: Out,
-    beside: Annotated[
-        Path | None, typer.Option(metavar="MODEL", help="Show another model's phenotypes beside these.")
-    ] = None,
-    **settings: Any,
+    model: Model, data: Data, out: Out, beside: Beside = None, timings: Timings = False, **settings: Any
 ) -> None:
     """Score another cohort with a saved model."""
-    with working() as progress:
+    with working(compiles=True) as progress:
         from phenoloom.study.applying import apply
 
         result = apply(model, data, out=out, beside=beside, progress=progress, **settings)
-    typer.echo(f"{result}\nReport: {out / 'report.html'}")
+    _announce(result, out, timings)
+
+
+@app.command()
+@taking(COHORT)
+def explain(
+    model: Model,
+    data: Data,
+    stay: Annotated[str | None, typer.Option(metavar="ID", help="A stay_id, or a patient_id.")] = None,
+    **settings: Any,
+) -> None:
+    """Show the phenotypes and codes behind one stay's risk."""
+    with working(compiles=True):
+        from phenoloom.study.scoring import explain
+
+        explanation = explain(model, data, stay, **settings)
+    typer.echo(explanation)
 
 
 @app.command()
@@ -106,9 +128,7 @@ def report(
         Path | None,
         typer.Option(metavar="FILE", help="A table of phenotype and name. Default: DIR/names.csv."),
     ] = None,
-    beside: Annotated[
-        Path | None, typer.Option(metavar="MODEL", help="Show another model's phenotypes beside these.")
-    ] = None,
+    beside: Beside = None,
 ) -> None:
     """Redraw a report with new names, without refitting."""
     with working():
@@ -125,11 +145,21 @@ def simulate(
     patients: Annotated[int, typer.Option(min=1, max=10_000_000, metavar="N", help="Cohort size.")] = 1000,
     rank: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="Phenotypes to plant.")] = 5,
     window: Annotated[int, typer.Option(min=1, max=100, metavar="N", help="Steps in a temporal one.")] = 3,
+    events: Annotated[int, typer.Option(min=5, max=10_000, metavar="N", help="Mean events a patient.")] = 20,
+    codes: Annotated[
+        int | None, typer.Option(min=10, max=1_000_000, metavar="N", help="Distinct codes.")
+    ] = None,
+    file_format: Annotated[
+        str, typer.Option("--format", metavar="csv|parquet", help="Kind of file.")
+    ] = "csv",
     seed: Seed = 0,
 ) -> None:
     """Write an event table with planted phenotypes."""
-    with working():
+    with working() as progress:
         from phenoloom.study.examples import write_simulation
 
-        summary = write_simulation(out, model=model, n_patients=patients, rank=rank, window=window, seed=seed)
+        design: Any = {"rank": rank, "window": window, "events_each": events, "n_codes": codes, "seed": seed}
+        summary = write_simulation(
+            out, model=model, n_patients=patients, file_format=file_format, progress=progress, **design
+        )
     typer.echo(summary)

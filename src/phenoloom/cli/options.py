@@ -11,12 +11,22 @@ Options = dict[str, tuple[str | None, str]]
 
 MODEL: Options = {
     "model": ("static|temporal", "Codes that occur together (default), or patterns over time."),
+    "estimator": (
+        "supervised|kim|plain",
+        "The static model: SupervisedCP (default), KimCP or NonNegativeCP.",
+    ),
     "rank": ("N|auto", "Number of phenotypes. Default 10."),
     "window": ("N|auto", "Steps in a temporal phenotype. Default 3."),
     "distinctness": ("0..1", "From best prediction (0) to phenotypes that share the fewest codes (1)."),
+    "similarity": (None, "Let codes that are used alike lend each other weight. On by default for KimCP."),
+    "omega": ("WEIGHT", "KimCP's weight of supervision. Default 1; 0 turns it off."),
+    "mu": ("WEIGHT", "KimCP's weight of similarity. Default 1000."),
     "max_gap": ("N", "Idle steps allowed inside an occurrence of a temporal phenotype. Default 0."),
     "learn_lengths": (None, "Let each temporal phenotype learn its length, up to --window."),
-    "loss": ("NAME", "Loss of the temporal model: bernoulli (default), poisson or squared."),
+    "loss": (
+        "NAME",
+        "Temporal: bernoulli (default), poisson or squared. Plain CP: squared (default) or poisson.",
+    ),
     "background": (None, "Keep ubiquitous codes out of temporal phenotypes. Default on."),
     "folds": ("N", "Folds for held-out scores and stability. Default 5."),
     "names": ("FILE", "A table of phenotype and name."),

@@ -11,6 +11,7 @@ from phenoloom.evaluate.disclosure import Census, Group, coarsened
 MEMBER, STRONG = 0.25, 0.75  # shares of a typical member's membership
 _BANDS = ("Not a member", "Partial member", "Strong member")
 _JOINED_BANDS = {range(2): "Not, or partial", range(1, 3): "Member"}
+_THIRDS = ("low", "middle", "high")
 _RISK_BINS = 20
 
 
@@ -79,7 +80,7 @@ class OutcomeTables:
         """The outcome among non-members, partial members and strong members of one phenotype."""
         levels = np.searchsorted([MEMBER, STRONG], np.nan_to_num(strength[self.counted]), side="right")
         # The number of members is published too, so both bands must be safe before either joins another.
-        if len(self._census.among(np.arange(len(levels))).tally(levels)) < 3:
+        if len(Census(self._census.patients, self._census.least).tally(levels)) < 3:
             levels = np.where(levels > 0, 2, 0)
             names = {range(1): _BANDS[0], range(1, 3): "Member"}
         else:
@@ -88,6 +89,17 @@ class OutcomeTables:
         if len(groups) < 2:
             return []
         return [self._row(group, rows) | {"band": names[group.levels]} for group, rows in groups]
+
+    def by_third(self, score: np.ndarray) -> list[dict[str, Any]]:
+        """The outcome by thirds of a score that nearly every stay has some of."""
+        score = score[self.counted]
+        groups = self._groups(np.searchsorted(np.quantile(score, [1 / 3, 2 / 3]), score))
+        names = (" or ".join(_THIRDS[level] for level in group.levels) for group, _ in groups)
+        table = [
+            self._row(*group) | {"band": f"{name.capitalize()} score"}
+            for group, name in zip(groups, names, strict=True)
+        ]
+        return table if len(table) > 1 else []
 
     def _of_scored(self, values: np.ndarray) -> np.ndarray:
         return values[self.counted][self._scored]

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, logit, ndtri
 
+from phenoloom.core.outcome import newton_logistic
+
 _Z = float(ndtri(0.975))
 _PRIOR_SD = 2.5  # of a log odds ratio: keeps it finite when no member has the outcome
 
@@ -84,10 +86,8 @@ def sampling_shift(outcome: np.ndarray, true_rate: float | None) -> float:
 def _logistic(
     design: np.ndarray, outcome: np.ndarray, precision: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    from phenoloom.core.outcome import _newton
-
     start = np.zeros(design.shape[1])
-    return _newton(design, outcome, start, start, precision)
+    return newton_logistic(design, outcome, start, start, precision)
 
 
 def _auc_influence(risk: np.ndarray, outcome: np.ndarray) -> tuple[float, np.ndarray]:

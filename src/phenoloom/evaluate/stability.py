@@ -5,13 +5,16 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
 from phenoloom.core.vocabulary import Vocabulary
-from phenoloom.evaluate.static_match import match_static
+from phenoloom.evaluate.temporal_metrics import step_cosines
 
 STABLE = 0.8  # the mean similarity to its counterparts that a phenotype needs
 LOOSE = 0.05  # the mean correlation among its codes that a static phenotype needs
+SINGLE = 0.8  # the share of its squared weights that one cell of a temporal phenotype may hold
 TWIN = 0.8  # the similarity from which two phenotypes of one model count as the same
+SHADOW = 0.6  # the correlation of memberships from which they do too
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class PhenotypeSet:
         new = places < 0
         places[new] = len(self.vocabulary) + np.arange(new.sum())
         shape = len(self.vocabulary) + new.sum(), max(self.weights.shape[2], other.weights.shape[2])
-        mine, theirs = np.zeros((len(self), *shape)), np.zeros((len(other), *shape))
+        mine, theirs = (np.zeros((len(each), *shape), dtype=np.float32) for each in (self, other))
         mine[:, : len(self.vocabulary), : self.weights.shape[2]] = self.weights
         theirs[:, places, : other.weights.shape[2]] = other.weights
         rows, columns, similarities = match_weights(mine, theirs)
@@ -51,32 +54,58 @@ class PhenotypeSet:
         return partner[places], similarity[places]
 
     def cohesion(self, presence: Any) -> np.ndarray:
-        """The weighted mean correlation between two codes of each phenotype, in a 0/1 (stays, codes) matrix.
+        """How surely each phenotype's codes go together in a 0/1 (stays, codes) matrix.
 
-        Refits can agree on a common code that goes with no other. This tells it from a real group.
+        It is the weighted mean correlation between two of them, less three standard errors of chance. Refits
+        can agree on a common code that goes with no other; this tells it from a real group.
         """
         rates = presence.mean(axis=0)
         spread = np.sqrt(rates * (1 - rates))
-        weights = self.weights.max(axis=2) * (spread > 1e-6)
+        weights = self.weights.max(axis=2).astype(float) * (spread > 1e-6)
         own, pairs = (weights**2).sum(axis=1), weights.sum(axis=1) ** 2
         variance = (presence @ (weights / np.maximum(spread, 1e-6)).T).var(axis=0)
-        return np.divide(variance - own, pairs - own, out=np.zeros(len(self)), where=pairs > 1.001 * own)
+        chance = np.sqrt(2 * np.maximum(own**2 - (weights**4).sum(axis=1), 0) / presence.shape[0])
+        return np.divide(
+            variance - own - 3 * chance, pairs - own, out=np.zeros(len(self)), where=pairs > 1.001 * own
+        )
+
+    @property
+    def single_events(self) -> np.ndarray:
+        """Whether one code on one step is nearly all of each phenotype."""
+        squares = np.square(self.weights)
+        return squares.max(axis=(1, 2)) > SINGLE * squares.sum(axis=(1, 2))
 
     @cached_property
     def twins(self) -> dict[int, int]:
         """For each phenotype that repeats an earlier one, that earlier one."""
-        weights, twins = self.weights[:, self.weights.any(axis=(0, 2))], {}
-        for number in range(1, len(self) if weights.size else 0):
-            _, (earlier,), (similarity,) = match_weights(weights[[number]], weights[:number])
-            if similarity >= TWIN:
-                twins[number] = int(earlier)
-        return twins
+        return _repeats(similarities(self.weights, self.weights) >= TWIN)
+
+
+def shadows(memberships: np.ndarray) -> dict[int, int]:
+    """For each phenotype whose members are those of an earlier one, that earlier one.
+
+    A surplus phenotype often takes some of a real one's codes. The two then share no code, but their stays.
+    """
+    centred = memberships - memberships.mean(axis=0)
+    spread = np.linalg.norm(centred, axis=0)
+    return _repeats(centred.T @ centred > SHADOW * np.outer(spread, spread))
+
+
+def _repeats(alike: np.ndarray) -> dict[int, int]:
+    earlier = np.tril(alike, -1)
+    return {int(number): int(earlier[number].argmax()) for number in np.flatnonzero(earlier.any(axis=1))}
+
+
+def similarities(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The cosine of each pair of two (phenotypes, codes, steps) arrays; with steps, at their best shift."""
+    used = a.any(axis=(0, 2)) | b.any(axis=(0, 2))
+    a, b = a[:, used].astype(np.float32), b[:, used].astype(np.float32)
+    shifts = range(1 - a.shape[2], a.shape[2])
+    return np.max([step_cosines(a, b, shift) for shift in shifts], axis=0).astype(float).clip(max=1)
 
 
 def match_weights(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The best one-to-one pairs of two (phenotypes, codes, steps) arrays, and each pair's similarity."""
-    if a.shape[2] == 1:
-        return match_static([a[:, :, 0]], [b[:, :, 0]])
-    from phenoloom.evaluate.temporal_metrics import match_temporal
-
-    return match_temporal(a, b)
+    cosines = similarities(a, b)
+    rows, columns = linear_sum_assignment(cosines, maximize=True)
+    return rows, columns, cosines[rows, columns]

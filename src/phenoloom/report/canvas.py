@@ -52,6 +52,10 @@ def styled(draw: Callable[Arguments, Picture]) -> Callable[Arguments, Picture]:
     return with_style
 
 
+def as_percent(share: float, _position: object = None) -> str:
+    return f"{100 * share:.3g}%"
+
+
 def plot(width: float, height: float, x: str, y: str, right: float = 0.2) -> tuple[Picture, Axes]:
     """A figure with one labelled plot. Sizes are in inches; fixed margins spare a costly layout pass."""
     figure = Picture(figsize=(width, height))

@@ -7,46 +7,68 @@ from typing import Any
 import numpy as np
 from matplotlib.collections import PolyCollection
 from matplotlib.colors import to_rgba
-from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, PercentFormatter, StrMethodFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFormatter
 
 from phenoloom.evaluate.stability import STABLE
 from phenoloom.report import wording
-from phenoloom.report.canvas import BLUE, GREY, INK, VERMILLION, Picture, plot, styled
+from phenoloom.report.canvas import BLUE, GREY, INK, VERMILLION, Picture, as_percent, plot, styled
 from phenoloom.report.wording import Findings
 
-_DIRECTIONS = {"higher": (VERMILLION, "^"), "lower": (BLUE, "v"), "unclear": (GREY, "o")}
+_DIRECTIONS = {"higher": VERMILLION, "lower": BLUE, "unclear": "#66707A"}
+_MOST_NAMED = 20
 _METHODS = {"model": ("Phenotypes", BLUE, "o-"), "yardstick": ("Regression on all codes", GREY, "s--")}
 
 
 @styled
 def risk_map(findings: Findings) -> Picture:
     """How common each phenotype is, against its odds ratio (Kim et al. 2017, Fig. 4)."""
-    figure, axes = plot(9.5, 4.4, "Share of stays that are members", "Odds ratio, adjusted (95% interval)")
     mapped = _mapped(findings)
-    for direction, (colour, marker) in _DIRECTIONS.items():
-        if chosen := [each for each in mapped if wording.direction(each) == direction]:
-            shares = [each["prevalence"] for each in chosen]
-            ratios, lows, highs = np.transpose([each["odds_ratio"] for each in chosen])
-            axes.vlines(shares, lows, highs, color=colour, alpha=0.35)
-            axes.scatter(
-                shares, ratios, s=60, c=colour, marker=marker, label=f"{direction.capitalize()} risk"
-            )
-    for each in mapped:
-        place = each["prevalence"], each["odds_ratio"][0]
-        axes.annotate(str(each["number"]), place, xytext=(6, 1), textcoords="offset points", weight="bold")
+    named = len(mapped) <= _MOST_NAMED
+    figure, axes = plot(
+        10.5,
+        4.4,
+        "Share of stays that are members",
+        "Odds ratio, adjusted (95% interval)",
+        right=4.1 if named else 0.2,
+    )
+    shares = [each["prevalence"] for each in mapped]
+    ratios, lows, highs = np.transpose([each["odds_ratio"] for each in mapped])
+    colours = [_DIRECTIONS[wording.direction(each)] for each in mapped]
+    axes.vlines(shares, lows, highs, colors=colours, alpha=0.4)
+    axes.scatter(shares, ratios, s=210, c=colours, edgecolors="white", zorder=3)
+    for each, share, ratio in zip(mapped, shares, ratios, strict=True):
+        axes.text(
+            share,
+            ratio,
+            str(each["number"]),
+            color="white",
+            size=8,
+            weight="bold",
+            ha="center",
+            va="center_baseline",
+        )
+    for line, each in enumerate(sorted(mapped, key=lambda each: -each["odds_ratio"][0]) if named else ()):
+        label, colour = (
+            f"{each['number']}. {wording.shorten(each['name'], 56)}",
+            _DIRECTIONS[wording.direction(each)],
+        )
+        axes.text(1.04, 0.97 - 0.054 * line, label, transform=axes.transAxes, size=9, color=colour)
     axes.axhline(1, color=INK, linewidth=0.6)
-    axes.set(yscale="log", xlim=(0, 1.12 * max(each["prevalence"] for each in mapped)))
-    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.set(yscale="log", xlim=(0.85 * min(shares), 1.08 * max(shares)))
+    axes.xaxis.set_major_formatter(as_percent)
     axes.xaxis.set_major_locator(MaxNLocator(steps=[1, 2, 5, 10]))
     axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
     axes.yaxis.set_minor_locator(NullLocator())
-    axes.legend(loc="upper left")
     return figure
 
 
 def _mapped(findings: Findings) -> list[dict[str, Any]]:
-    return [each for each in findings["phenotypes"] if each["odds_ratio"] and each["prevalence"]]
+    return [
+        each
+        for each in findings["phenotypes"]
+        if each["odds_ratio"] and each["prevalence"] and not each["leaning"]
+    ]
 
 
 @styled
@@ -79,7 +101,7 @@ def calibration(findings: Findings) -> Picture:
     axes.set(xlim=(0, top), ylim=(0, top))
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
-        axis.set_major_formatter(PercentFormatter(1))
+        axis.set_major_formatter(as_percent)
     axes.legend(loc="upper left")
     return figure
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 import numpy as np
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from phenoloom.report import wording
-from phenoloom.report.canvas import BLUE, Picture, plot, styled
+from phenoloom.report.canvas import BLUE, Picture, as_percent, plot, styled
 
 _MOST_CODES = 40
 
@@ -37,7 +37,7 @@ def record(
     contents = (
         (observed[codes], [labels[code] for code in codes], "Greys"),
         (reconstruction[codes], [""] * len(codes), "Blues"),
-        (starts, [f"{number + 1}. {names[number]}" for number in used], "Oranges"),
+        (starts, [f"{number + 1}. {names[number]}" for number in used.tolist()], "Oranges"),
     )
     for (heading, axes), (values, texts, colours) in zip(panels.items(), contents, strict=True):
         extent = (0.5, values.shape[1] + 0.5, len(values) - 0.5, -0.5)
@@ -61,5 +61,5 @@ def risk_curve(risks: np.ndarray, step: str | None = None) -> Picture:
     axes.plot(1 + np.arange(len(risks)), risks, "o-", color=BLUE)
     axes.set_ylim(0, min(1, 1.2 * risks.max()))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(as_percent)
     return figure

@@ -39,6 +39,23 @@ def step_label(step: str | None, position: int) -> str:
     return f"{step_unit(step).capitalize()} {position + 1}"
 
 
+def steps_label(step: str | None, first: int, last: int | None) -> str:
+    """Such as "Day 2–4" or "6–18 h". With no `last`, "From day 2"."""
+    begin = step_label(step, first)
+    if last is None:
+        return "From " + re.sub(r"–\d+", "", begin).lower()
+    end = re.split(r"–|^[A-Za-z]+ ", step_label(step, last))[-1]
+    return begin if first == last else f"{begin.partition('–')[0]}–{end}"
+
+
+def auc_kind(findings: Findings) -> str:
+    if findings["design"] == "external" and findings["transfer"]["holds_training_stays"]:
+        return "training"
+    if is_retrospective(findings):
+        return "retrospective"
+    return "external" if findings["design"] == "external" else "held-out"
+
+
 def outcome_name(findings: Findings) -> str:
     return "mortality" if findings["settings"].get("outcome") == "mortality" else "the outcome"
 
@@ -49,6 +66,8 @@ def is_retrospective(findings: Findings) -> bool:
 
 def title(findings: Findings) -> str:
     kind = "temporal phenotypes" if findings["settings"]["model"] == "temporal" else "phenotypes"
+    if auc_kind(findings) == "training":
+        return f"{kind.capitalize()}, applied to stays that trained them"
     if findings["design"] == "external":
         return f"{'Retrospective e' if is_retrospective(findings) else 'E'}xternal validation of {kind}"
     if is_retrospective(findings):

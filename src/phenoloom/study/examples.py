@@ -1,19 +1,22 @@
 """The demo, and simulated cohorts with planted phenotypes."""
 
 import os
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
-import numpy as np
-import pyarrow as pa
-from pyarrow import csv
+from pyarrow import csv, parquet
 
 from phenoloom.core.errors import InputError
-from phenoloom.report.page import write_csv
+from phenoloom.report.tables import write_csv
 from phenoloom.study.output import OutputFolder
 from phenoloom.study.progress import Progress, quiet, within
+from phenoloom.synthetic.simulation import Simulation
 
-_DEMO_STUDIES = {
+_WRITERS = {"csv": csv.CSVWriter, "parquet": parquet.ParquetWriter}
+_DEMO_STUDIES: dict[str, Any] = {
     "static": {"rank": 8, "observe": "24h"},
     "temporal": {"rank": 8, "observe": "stay", "step": "1d", "window": 3},
 }
@@ -23,8 +26,6 @@ def write_demo(
     out: str | os.PathLike[str], *, n_patients: int = 3000, seed: int = 0, progress: Progress = quiet
 ) -> str:
     """Write a synthetic ICU cohort and both kinds of study of it. Returns what to tell the user."""
-    from tempfile import TemporaryDirectory
-
     from phenoloom.study.results import FILES
     from phenoloom.study.running import run
     from phenoloom.synthetic.icu import icu_cohort
@@ -57,51 +58,37 @@ def write_demo(
 
 
 def write_simulation(
-    out: str | os.PathLike[str], *, model: str, n_patients: int, rank: int, window: int, seed: int
+    out: str | os.PathLike[str],
+    *,
+    model: str = "static",
+    n_patients: int = 1000,
+    rank: int = 5,
+    window: int = 3,
+    file_format: str = "csv",
+    progress: Progress = quiet,
+    **design: Any,
 ) -> str:
-    """Write `events.csv`, the planted phenotypes in `planted.csv`, and for a static cohort `outcomes.csv`."""
-    if model not in ("static", "temporal"):
-        raise InputError(f"model must be 'static' or 'temporal', not {model!r}")
+    """Write `events`, `outcomes` and the truth, `planted.csv`. `design` goes to `Simulation`."""
+    for name, value, known in (("model", model, ("static", "temporal")), ("format", file_format, _WRITERS)):
+        if value not in known:
+            raise InputError(f"--{name} takes {' or '.join(known)}, not {value!r}")
+    names = [f"events.{file_format}", f"outcomes.{file_format}"]
     output = OutputFolder(out, "simulate")
-    output.check(["events.csv", "planted.csv"])
-    ids = pa.array([f"P{number:07}" for number in range(n_patients)])
-    tables, events = {}, {}
-    if model == "static":
-        from phenoloom.synthetic.static import planted_cooccurrence
-
-        sizes = {"diagnosis": max(80, 10 * rank), "drug": max(120, 15 * rank)}
-        static = planted_cooccurrence(n_patients, list(sizes.values()), rank, seed=seed)
-        weights, (stays, codes) = np.hstack(static.components)[:, :, None], static.X.presence().nonzero()
-        tables["outcomes.csv"] = pa.table({"patient_id": ids, "outcome": static.y})
-    else:
-        from phenoloom.synthetic.temporal import planted_sequences
-
-        sizes, steps = {"event": max(20, 5 * rank)}, 3 * window + 1
-        timed = planted_sequences(
-            n_patients, sizes["event"], rank, window, n_steps=steps, start_rate=min(0.2, 1 / rank), seed=seed
-        )
-        weights, stays, codes = timed.phenotypes, timed.X.stays, timed.X.codes
-        events["time"] = np.datetime64("2100-01-01") + timed.X.steps.astype("timedelta64[D]")
-    domains = [domain for domain, size in sizes.items() for _ in range(size)]
-    names = [f"{domain}_{number:03}" for domain, size in sizes.items() for number in range(size)]
-    columns = {
-        "patient_id": ids.take(stays),
-        "domain": pa.array(domains).take(codes),
-        "code": pa.array(names).take(codes),
-    }
-    tables["events.csv"] = pa.table(columns | events)
+    output.check([*names, "planted.csv"])
+    simulation = Simulation(rank, window if model == "temporal" else None, **design)
     planted = [
-        (
-            f"planted_{r + 1}",
-            domains[code],
-            names[code],
-            step if model == "temporal" else None,
-            weights[r, code, step],
-        )
-        for r, code, step in np.argwhere(weights)
+        (f"planted_{number + 1}", simulation.domains[code], simulation.codes[code], step, round(chance, 3))
+        for number, code, step, chance in simulation.planted()
     ]
-    with output.draft() as folder:
-        for name, table in tables.items():
-            csv.write_csv(table, folder / name)
+    n_events = n_written = 0
+    with output.draft() as folder, ExitStack() as files:
         write_csv(folder / "planted.csv", ["phenotype", "domain", "code", "step", "weight"], planted)
-    return f"{len(stays):,} synthetic events of {n_patients:,} patients are in {Path(out) / 'events.csv'}."
+        writers: dict[str, Any] = {}
+        for events, outcomes in simulation.pieces(n_patients):
+            for name, table in zip(names, (events, outcomes), strict=True):
+                if name not in writers:
+                    writers[name] = files.enter_context(_WRITERS[file_format](folder / name, table.schema))
+                writers[name].write_table(table)
+            n_events, n_written = n_events + len(events), n_written + len(outcomes)
+            progress("Writing events", n_written / n_patients)
+    return f"{n_events:,} synthetic events of {n_patients:,} patients are in {Path(out) / names[0]}."

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import expit
 
 from phenoloom.core.cohort import Cohort
+from phenoloom.core.errors import InputError
 from phenoloom.study.models import StudyModel
 
 _MOST_CODES = 6
@@ -40,8 +41,10 @@ class Explanation:
         return "\n".join(lines)
 
 
-def explain(model: StudyModel, stay: Cohort) -> Explanation:
+def explain_stay(model: StudyModel, stay: Cohort) -> Explanation:
     """Divide the log-odds of a cohort of one stay among the phenotypes."""
+    if not model.predicts:
+        raise InputError("this model gives no risks, because it was fitted without --outcome")
     X, estimator = model.tensor(stay), model.estimator
     (contributions,), (memberships,) = estimator.risk_contributions(X), estimator.transform(X)
     own = model.vocabulary.locate(stay.codes.take(np.unique(stay.events.code)))
@@ -53,4 +56,5 @@ def explain(model: StudyModel, stay: Cohort) -> Explanation:
         codes = [model.vocabulary.labels[code] for code in own[heaviest]]
         name, membership = estimator.study_["names"][number], float(memberships[number])
         reasons.append(Reason(int(number) + 1, name, membership, float(contributions[number]), codes))
-    return Explanation(float(model.risk(X)[0]), float(estimator.intercept_), reasons)
+    baseline = estimator.decision_function(X)[0] - contributions.sum()
+    return Explanation(float(model.risk(X)[0]), float(baseline), reasons)

@@ -6,10 +6,12 @@ import numpy as np
 
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.vocabulary import Vocabulary
+from phenoloom.evaluate.folds import sample_patients
 from phenoloom.prepare import tensors
-from phenoloom.study.settings import Settings
+from phenoloom.study.settings import OWN_SETTINGS, Settings
 
 _NEGLIGIBLE = 0.01  # of a temporal phenotype's largest weight; its solver never reaches exactly zero
+_STAYS_FOR_SIMILARITY = 20_000
 
 
 class Family(Protocol):
@@ -27,6 +29,9 @@ class Family(Protocol):
     def weights(self, model: Any) -> np.ndarray:
         """The phenotypes as (phenotypes, codes, steps)."""
 
+    def distinctiveness(self, model: Any) -> np.ndarray:
+        """For each code, how much it says about a phenotype in which its weight ties with others."""
+
 
 class Static:
     largest_typical = np.inf
@@ -39,20 +44,24 @@ class Static:
     def estimator(self, settings: Settings) -> Any:
         from phenoloom import static
 
-        return (static.KimCP if settings.preset else static.SupervisedCP)(**_shared_parameters(settings))
+        kinds = {"supervised": static.SupervisedCP, "kim": static.KimCP, "plain": static.NonNegativeCP}
+        return kinds[settings.estimator or "supervised"](**_parameters(settings))
 
     def fit_inputs(self, cohort: Cohort, vocabulary: Vocabulary, settings: Settings) -> dict[str, Any]:
-        if not settings.preset:
+        if not settings.similarity or settings.mu == 0:
             return {}
         from phenoloom.static.similarity import code_similarities
 
         sizes = [len(positions) for positions in vocabulary.by_domain().values()]
-        return {
-            "similarity": code_similarities(*tensors.code_sequences(cohort, vocabulary), sizes, settings.seed)
-        }
+        sample = cohort.take(sample_patients(cohort.patients, _STAYS_FOR_SIMILARITY, settings.seed))
+        sequences = tensors.code_sequences(sample, vocabulary)
+        return {"similarity": code_similarities(*sequences, sizes, settings.seed)}
 
     def weights(self, model: Any) -> np.ndarray:
         return np.hstack(model.components_)[:, :, None]
+
+    def distinctiveness(self, model: Any) -> np.ndarray:
+        return np.ones(sum(rows.shape[1] for rows in model.components_))
 
 
 class Temporal:
@@ -64,14 +73,7 @@ class Temporal:
     def estimator(self, settings: Settings) -> Any:
         from phenoloom.temporal import SWoTTeD
 
-        return SWoTTeD(
-            window=settings.window,
-            loss=settings.loss or "bernoulli",
-            background=settings.background,
-            max_gap=settings.max_gap,
-            learn_lengths=settings.learn_lengths,
-            **_shared_parameters(settings),
-        )
+        return SWoTTeD(**_parameters(settings))
 
     def fit_inputs(self, cohort: Cohort, vocabulary: Vocabulary, settings: Settings) -> dict[str, Any]:
         return {}
@@ -80,10 +82,17 @@ class Temporal:
         weights = model.components_
         return np.where(weights >= _NEGLIGIBLE * weights.max(axis=(1, 2), keepdims=True), weights, 0)
 
+    def distinctiveness(self, model: Any) -> np.ndarray:
+        return -np.log(np.clip(model.code_rates_, 0.02, 0.9))
+
 
 FAMILIES: dict[str, Family] = {"static": Static(), "temporal": Temporal()}
 
 
-def _shared_parameters(settings: Settings) -> dict[str, Any]:
-    parameters = {"n_components": settings.rank, "random_state": settings.seed, "n_jobs": settings.jobs}
-    return parameters | ({} if settings.distinctness is None else {"distinctness": settings.distinctness})
+def _parameters(settings: Settings) -> dict[str, Any]:
+    """The estimator's own defaults stand for what was not set."""
+    own = {name: getattr(settings, name) for name in OWN_SETTINGS[settings.estimator or "temporal"]}
+    given = {
+        name: value for name, value in own.items() if value is not None and name not in ("step", "similarity")
+    }
+    return given | {"n_components": settings.rank, "random_state": settings.seed, "n_jobs": settings.jobs}

@@ -19,20 +19,24 @@ from phenoloom.core.cohort import Cohort, Flow
 from phenoloom.core.errors import InputError
 from phenoloom.core.vocabulary import Vocabulary
 from phenoloom.evaluate import performance
-from phenoloom.evaluate.disclosure import Census, part_of, pool_counts
+from phenoloom.evaluate.disclosure import Census
 from phenoloom.evaluate.distinctness import overlap, relative_length
+from phenoloom.evaluate.folds import sample_patients
 from phenoloom.evaluate.outcome_tables import MEMBER, OutcomeTables
-from phenoloom.evaluate.stability import LOOSE, STABLE, PhenotypeSet
+from phenoloom.evaluate.stability import PhenotypeSet
+from phenoloom.study.accounts import cohort_findings
+from phenoloom.study.marks import mark_phenotypes
 from phenoloom.study.models import StudyModel
+from phenoloom.study.onsets import onsets
 from phenoloom.study.settings import Settings
-from phenoloom.study.validating import HeldOut, bounded, presence
+from phenoloom.study.validating import HeldOut
 
 FORMAT_VERSION = 1
 _RECOGNISABLE = 0.5  # below this stability the refits hold no counterpart to measure an association with
 _AGE_EDGES = (45, 65, 80)
 _AGE_BANDS = ("under 45", "45 to 64", "65 to 79", "80 and over", "unknown")
 _MOST_LEVELS = 20
-_MOST_BARS = 8
+_STAYS_FOR_DESCRIPTION = 10_000
 _ROUTINE_RATE = 0.1
 
 
@@ -52,16 +56,17 @@ def gather_findings(
         Census(tested.patients, census.least), tested.outcome, held_out.risk, cohort.true_rate
     )
     counted = _counted_for_prevalence(cohort, held_out, tables)
-    phenotypes = _phenotypes(model, census.among(counted), memberships, counted, stability)
+    members = (memberships >= MEMBER * model.typical) & (model.typical > 0)
+    sample = np.flatnonzero(counted)
+    sample = sample[sample_patients(cohort.patients[sample], _STAYS_FOR_DESCRIPTION, settings.seed)]
+    sampled = cohort.take(sample)
+    if held_out.design == "external":
+        marks = model.estimator.study_["marks"]
+    else:
+        marks = mark_phenotypes(model, sampled, memberships[sample], stability)
+    phenotypes = _phenotypes(model, census.among(counted), members[counted], stability, marks)
     if tables.estimable:
-        # Two twins in one regression would share one effect between them.
-        distinct = [number for number in range(len(phenotypes)) if number not in model.phenotypes.twins]
-        ratios = tables.odds_ratios(np.nan_to_num(held_out.strengths[:, distinct]))
-        for number, ratio in zip(distinct, ratios, strict=True):
-            members = Census(tested.patients, census.least).count(held_out.strengths[:, number] >= MEMBER)
-            if members and (held_out.design != "folds" or stability[number] >= _RECOGNISABLE):
-                phenotypes[number]["odds_ratio"] = ratio
-                phenotypes[number]["bands"] = tables.by_membership(held_out.strengths[:, number])
+        _add_associations(phenotypes, held_out, tables, census.least)
     by_domain = model.vocabulary.by_domain()
     modes = [model.phenotypes.weights[:, codes].reshape(len(phenotypes), -1) for codes in by_domain.values()]
     findings = {
@@ -76,8 +81,13 @@ def gather_findings(
         "unscored": _why_unscored(held_out, census.least),
         "true_rate": cohort.true_rate and round(cohort.true_rate, 3),
         "steps": model.phenotypes.weights.shape[2],
-        "cohort": _cohort(census, flow) | {"codes": {name: len(codes) for name, codes in by_domain.items()}},
-        "prevalence_among": "all" if counted.all() else "part",
+        "cohort": cohort_findings(census, flow)
+        | {"codes": {name: len(codes) for name, codes in by_domain.items()}},
+        "prevalence_among": "all"
+        if counted.all()
+        else "scored"
+        if counted[held_out.rows[tables.counted]].any()
+        else "others",
         "phenotypes": phenotypes,
         "held_out_fit": np.mean(held_out.fits) if held_out.fits else None,
         "overlap": overlap(modes),
@@ -86,13 +96,7 @@ def gather_findings(
         "predictions": _mean_scores(held_out.predictions),
     }
     if settings.model == "temporal":
-        _add_timing(findings, model, tested, census.least)
-    elif held_out.design != "external":
-        sample = cohort.take(bounded(cohort, np.arange(len(cohort)), settings.seed))
-        for phenotype, cohesion in zip(
-            phenotypes, model.phenotypes.cohesion(presence(sample, model)), strict=True
-        ):
-            phenotype["marks"] += ["loose"] * bool(cohesion < LOOSE and "empty" not in phenotype["marks"])
+        _add_timing(findings, model, sampled, members[sample], census.least)
     return findings
 
 
@@ -119,12 +123,6 @@ def short_description(data: Any) -> str:
     if not isinstance(data, str | os.PathLike):
         return "A data frame"
     return "A database" if "://" in str(data) else Path(data).resolve().name
-
-
-def known_share(cohort: Cohort, model: StudyModel) -> float:
-    """The share of the cohort's events whose code the model knows, to a whole percent."""
-    rows = np.bincount(cohort.events.code, minlength=len(cohort.codes))
-    return round(float(rows[model.vocabulary.locate(cohort.codes) >= 0].sum() / rows.sum()), 2)
 
 
 def require_same_kind(kind: str, other: StudyModel) -> None:
@@ -172,69 +170,46 @@ def _counted_for_prevalence(cohort: Cohort, held_out: HeldOut, tables: OutcomeTa
     return tabled if tabled.mean() >= 0.5 else ~tabled
 
 
-def _cohort(census: Census, flow: Flow) -> dict[str, Any]:
-    least, stays, patients = census.least, len(census), int(census.patients.max()) + 1
-    if patients < least:
-        return {"source": flow.source, "stays": None, "patients": None, "flow": [], "rows": None, "notes": []}
-    remaining = [stage.stays for stage in flow.stages]
-    losses = [
-        (stage.rule, before - stage.stays) for before, stage in zip(remaining, flow.stages[1:], strict=False)
-    ]
-    losses = [(rule, lost) for rule, lost in losses if lost > 0]
-    steps = [{"rules": [losses[i][0] for i in run], "left_out": lost} for run, lost in _pooled(losses, least)]
-    reasons = sorted(((r, n) for r, n in flow.rows_dropped.items() if n), key=lambda pair: -pair[1])
-    dropped = [{"reasons": [reasons[i][0] for i in run], "rows": n} for run, n in _pooled(reasons, least)]
-    return {
-        "source": flow.source,
-        "stays": stays,
-        "patients": part_of(patients, stays, least),
-        "flow": steps or ([{"rules": [rule for rule, _ in losses], "left_out": None}] if losses else []),
-        "rows": {
-            "read": flow.rows_read if dropped or not reasons else None,
-            "kept": flow.rows_kept,
-            "dropped": dropped,
-            "adjusted": [
-                [rule, part_of(n, flow.rows_read, least)] for rule, n in flow.rows_adjusted.items() if n
-            ],
-        },
-        "notes": [[note, part_of(n, stays, least)] for note, n in flow.stay_notes.items() if n],
-    }
-
-
-def _pooled(parts: list[tuple[str, int]], least: int) -> list[tuple[range, int]]:
-    return pool_counts([count for _, count in parts], least)
-
-
 def _phenotypes(
-    model: StudyModel, census: Census, memberships: np.ndarray, counted: np.ndarray, stability: np.ndarray
+    model: StudyModel, census: Census, members: np.ndarray, stability: np.ndarray, marks: list[dict[str, Any]]
 ) -> list[dict[str, Any]]:
-    twins, described = model.phenotypes.twins, []
-    lengths = getattr(model.estimator, "lengths_", None) if model.settings.learn_lengths else None
-    for number, typical in enumerate(model.typical):
-        chosen = (memberships[:, number] >= MEMBER * typical)[counted] & (typical > 0)
-        members, codes = census.count(chosen), _codes(model.phenotypes, number)
-        empty = not codes or typical == 0
-        marks = {
-            "empty": empty,
-            "twin": not empty and number in twins,
-            "unstable": not empty and stability[number] < STABLE,
-            "rare": not empty and not members and chosen.mean() < 0.5,
-        }
+    described = []
+    lengths = model.estimator.lengths_ if model.settings.learn_lengths else None
+    for number, (leaning, marked) in enumerate(zip(model.leanings, marks, strict=True)):
+        count = census.count(members[:, number])
+        others = [mark for mark in marked["marks"] if mark != "rare"]
+        rare = "empty" not in others and not count and members[:, number].mean() < 0.5
         described.append(
             {
                 "number": number + 1,
-                "codes": codes,
-                "members": members,
-                "prevalence": None if members is None else members / len(census),
+                "codes": _codes(model.phenotypes, number),
+                "leaning": leaning,
+                "members": count,
+                "prevalence": None if count is None else count / len(census),
                 "stability": stability[number],
-                "marks": [mark for mark, applies in marks.items() if applies],
-                "twin_of": twins[number] + 1 if marks["twin"] else None,
+                "marks": others + ["rare"] * bool(rare),
+                "twin_of": marked["twin_of"],
                 "length": None if lengths is None else lengths[number],
                 "odds_ratio": None,
                 "bands": [],
             }
         )
     return described
+
+
+def _add_associations(
+    phenotypes: list[dict[str, Any]], held_out: HeldOut, tables: OutcomeTables, least: int
+) -> None:
+    """Odds ratios and the outcome by membership, from models that never saw the stay."""
+    # Two twins in one regression would share one effect between them.
+    distinct = [each for each in phenotypes if not each["twin_of"]]
+    strengths = np.nan_to_num(held_out.strengths[:, [each["number"] - 1 for each in distinct]])
+    census = Census(held_out.cohort.patients, least)
+    for phenotype, strength, ratio in zip(distinct, strengths.T, tables.odds_ratios(strengths), strict=True):
+        found_again = held_out.design != "folds" or phenotype["stability"] >= _RECOGNISABLE
+        if found_again and (phenotype["leaning"] or census.count(strength >= MEMBER)):
+            phenotype["odds_ratio"] = ratio
+            phenotype["bands"] = (tables.by_third if phenotype["leaning"] else tables.by_membership)(strength)
 
 
 def _codes(phenotypes: PhenotypeSet, number: int) -> list[dict[str, Any]]:
@@ -252,21 +227,15 @@ def _codes(phenotypes: PhenotypeSet, number: int) -> list[dict[str, Any]]:
     ]
 
 
-def _add_timing(findings: dict[str, Any], model: StudyModel, cohort: Cohort, least: int) -> None:
-    """Routine care, and the shares of each phenotype's occurrences by the step on which they start."""
+def _add_timing(
+    findings: dict[str, Any], model: StudyModel, cohort: Cohort, members: np.ndarray, least: int
+) -> None:
+    """Routine care, and when each phenotype sets in."""
     rates = model.estimator.background_
     routine = [code for code in np.argsort(-rates, kind="stable")[:8] if rates[code] > _ROUTINE_RATE]
     findings["background"] = [model.vocabulary.labels[code] for code in routine]
-    profile = model.estimator.start_profile(model.tensor(cohort))
-    # The last bar gathers the later steps, and is one that enough patients reach.
-    steps, patients = cohort.stays["steps"].to_numpy(), cohort.patients
-    bars = sum(len(np.unique(patients[steps > step])) >= least for step in range(_MOST_BARS))
-    findings["starts_pooled"] = bars < profile.shape[1]
-    for phenotype, starts in zip(findings["phenotypes"], profile, strict=True):
-        if bars > 1 and phenotype["members"] and starts.any():
-            phenotype["starts"] = np.round(
-                np.add.reduceat(starts, np.arange(bars)) / starts.sum(), 2
-            ).tolist()
+    for phenotype, onset in zip(findings["phenotypes"], onsets(model, cohort, members, least), strict=True):
+        phenotype["onset"] = onset if phenotype["members"] else None
 
 
 def _performance(held_out: HeldOut, tables: OutcomeTables, least: int) -> dict[str, Any]:
@@ -305,8 +274,9 @@ def _auc_by_step(held_out: HeldOut, least: int) -> list[performance.Estimate]:
         present = ~np.isnan(risk) & ~np.isnan(outcome)
         if not present.any() or not Census(patients[present], least).count(outcome[present] == 1):
             break
-        if performance.has_both_classes(outcome[present]):
-            estimates.append(performance.auc(risk[present], outcome[present], patients[present]))
+        if not performance.has_both_classes(outcome[present]):
+            break
+        estimates.append(performance.auc(risk[present], outcome[present], patients[present]))
     return estimates
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+from sklearn.utils.validation import has_fit_parameter
 
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.errors import InputError
@@ -13,25 +14,31 @@ from phenoloom.evaluate.rank_choice import Choice, Halves, choose_rank, choose_w
 from phenoloom.prepare.tensors import learn_vocabulary
 from phenoloom.study.families import FAMILIES
 from phenoloom.study.models import StudyModel
+from phenoloom.study.progress import Progress, quiet, timed
 from phenoloom.study.settings import Settings
 
 _STAYS_FOR_CHOICE = 20_000
-_STAYS_FOR_SCALE = 50_000
+_STAYS_FOR_SCALE = 10_000
 _LONGEST_WINDOW = 6
 
 
+@timed("fitting")
 def fit_model(cohort: Cohort, settings: Settings) -> StudyModel:
     """Learn the vocabulary, the phenotypes, the risks and the membership scale from these stays alone."""
-    family, vocabulary = FAMILIES[settings.model], learn_vocabulary(cohort)
-    X = family.tensor(cohort, vocabulary)
+    family, patients = FAMILIES[settings.model], cohort.patients
+    with timed("tensors"):
+        vocabulary = learn_vocabulary(cohort)
+        X = family.tensor(cohort, vocabulary)
     y = cohort.outcome if has_both_classes(cohort.outcome) else None
-    estimator = family.estimator(settings).fit(X, y, **family.fit_inputs(cohort, vocabulary, settings))
+    estimator, inputs = family.estimator(settings), family.fit_inputs(cohort, vocabulary, settings)
+    if y is not None and has_fit_parameter(estimator, "groups"):
+        inputs["groups"] = patients
+    estimator.fit(X, y, **inputs)
     if y is not None:
         estimator.intercept_ += sampling_shift(y, cohort.true_rate)
-    memberships = estimator.transform(X[sample_patients(cohort.patients, _STAYS_FOR_SCALE, settings.seed)])
-    return StudyModel(
-        estimator, vocabulary, settings, np.minimum(_typical(memberships), family.largest_typical)
-    )
+    memberships = estimator.transform(X[sample_patients(patients, _STAYS_FOR_SCALE, settings.seed)])
+    typical = np.minimum(_typical(memberships), family.largest_typical)
+    return StudyModel(estimator, vocabulary, settings, typical)
 
 
 def _typical(memberships: np.ndarray) -> np.ndarray:
@@ -41,12 +48,11 @@ def _typical(memberships: np.ndarray) -> np.ndarray:
     return ordered[np.argmax(totals >= totals[-1] / 2, axis=0), np.arange(ordered.shape[1])]
 
 
+@timed("fitting")
 def choose_sizes(
-    cohort: Cohort, settings: Settings, announce: Callable[[str], None]
+    cohort: Cohort, settings: Settings, progress: Progress = quiet
 ) -> tuple[Settings, dict[str, Choice]]:
     """The settings with numbers in place of `auto`, and how each was chosen. No label is read."""
-    if "auto" not in (settings.rank, settings.window):
-        return settings, {}
     cohort = cohort.take(sample_patients(cohort.patients, _STAYS_FOR_CHOICE, settings.seed))
     if cohort.patients.max() < 19:
         raise InputError("`auto` needs at least 20 patients; give --rank and --window as numbers")
@@ -55,7 +61,7 @@ def choose_sizes(
 
     def varying(name: str, others: Settings) -> Callable:
         def trial(value: int) -> object:
-            announce(f"Trying {name} {value}")
+            progress(f"Trying {name} {value}", 0.5)
             return halves.trial(family.estimator(replace(others, **{name: value})))  # type: ignore[arg-type]
 
         return trial

@@ -1,7 +1,7 @@
 """A fitted model with what a study knows about it, and its file."""
 
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
@@ -12,8 +12,9 @@ import numpy as np
 from phenoloom.core.errors import InputError
 from phenoloom.core.estimator import restore_model
 from phenoloom.core.model_file import read_model_file
-from phenoloom.core.vocabulary import Vocabulary
+from phenoloom.core.vocabulary import Vocabulary, identity
 from phenoloom.evaluate.stability import PhenotypeSet
+from phenoloom.study.progress import timed
 from phenoloom.study.settings import Settings
 
 if TYPE_CHECKING:
@@ -63,10 +64,21 @@ class StudyModel:
 
     def record(self, **facts: Any) -> None:
         """Keep the study in the estimator, so that its own file is all that `apply` needs."""
+        settings = replace(self.settings, code_map=self._code_map(), jobs=None)
         self.estimator.study_ = facts | {
             "vocabulary": asdict(self.vocabulary),
-            "settings": self.settings.with_paths(lambda path: Path(path).name).plain(),
+            "settings": settings.with_paths(lambda path: Path(path).name).plain(),
             "typical": self.typical,
+        }
+
+    def _code_map(self) -> dict[str, str]:
+        """Without what the data taught about codes outside the vocabulary, which may be one patient's."""
+        known = set(map(identity, self.vocabulary.domains, self.vocabulary.codes))
+        return {
+            key: group
+            for key, group in self.settings.code_map.items()
+            if self.settings.group.get(domain := key.partition("/")[0]) == "map"
+            or identity(domain, group) in known
         }
 
     @property
@@ -79,12 +91,21 @@ class StudyModel:
     def predicts(self) -> bool:
         return hasattr(self.estimator, "coef_")
 
+    @property
+    def leanings(self) -> np.ndarray:
+        """1 or -1 for a phenotype that lists codes of higher or lower risk; otherwise 0."""
+        listed = getattr(self.estimator, "from_outcome_", None)
+        if listed is None or not self.predicts:
+            return np.zeros(len(self.typical), dtype=int)
+        return (listed * np.sign(self.estimator.coef_)).astype(int)
+
     @cached_property
     def phenotypes(self) -> PhenotypeSet:
         return PhenotypeSet(self.family.weights(self.estimator), self.vocabulary)
 
     def tensor(self, cohort: "Cohort") -> Any:
-        return self.family.tensor(cohort, self.vocabulary)
+        with timed("tensors"):
+            return self.family.tensor(cohort, self.vocabulary)
 
     def strengths(self, memberships: np.ndarray) -> np.ndarray:
         """Memberships as shares of a typical member's, so that any two phenotypes or models compare."""

@@ -1,8 +1,14 @@
-"""Telling the caller how far the work has come."""
+"""Telling the caller how far the work has come, and where the time went."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from time import perf_counter
 
 Progress = Callable[[str, float], None]
+
+_running: ContextVar[tuple[dict[str, float], str] | None] = ContextVar("running", default=None)
 
 
 def quiet(step: str, share: float) -> None:
@@ -12,3 +18,21 @@ def quiet(step: str, share: float) -> None:
 def within(progress: Progress, begin: float, end: float) -> Progress:
     """For a part of the work that spans `begin` to `end` of the whole."""
     return lambda step, share: progress(step, begin + share * (end - begin))
+
+
+@contextmanager
+def timed(step: str) -> Iterator[dict[str, float]]:
+    """Count the block's time towards `step`, less that of timed blocks inside it.
+
+    Gives the seconds by step, which all blocks within the outermost share.
+    """
+    seconds, outer = _running.get() or (defaultdict(float), "")
+    token, start = _running.set((seconds, step)), perf_counter()
+    try:
+        yield seconds
+    finally:
+        _running.reset(token)
+        taken = perf_counter() - start
+        seconds[step] += taken
+        if outer:
+            seconds[outer] -= taken

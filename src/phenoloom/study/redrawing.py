@@ -7,7 +7,7 @@ from typing import Any
 
 from phenoloom.core.errors import InputError
 from phenoloom.core.model_file import read_model_file, write_model_file
-from phenoloom.report import page
+from phenoloom.report import page, tables
 from phenoloom.study.findings import FORMAT_VERSION, side_by_side
 from phenoloom.study.models import StudyModel
 from phenoloom.study.names import Names, renamed
@@ -37,7 +37,7 @@ def redraw(
     with OutputFolder(folder, "apply" if external else "run").draft(amend=True) as draft:
         page.write_report(findings, draft)
         if not in_place:
-            page.write_names(findings, draft)
+            tables.write_names(findings, draft)
         if not external and (folder / "model.npz").is_file():
             contents = read_model_file(folder / "model.npz")
             contents["fitted"]["study_"]["names"] = chosen
@@ -50,6 +50,8 @@ def _read_findings(path: Path) -> dict[str, Any]:
     try:
         findings = json.loads(path.read_text(encoding="utf-8"))
         newer = findings["format_version"] > FORMAT_VERSION
+        if not newer and not {"phenotypes", "design", "settings", "cohort"} <= findings.keys():
+            raise ValueError("parts of it are missing")
     except (KeyError, OSError, TypeError, ValueError) as error:
         raise InputError(f"{path} is damaged ({error})") from error
     if newer:

@@ -9,18 +9,20 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from phenoloom.core.cohort import Cohort, Flow
 from phenoloom.core.errors import InputError
 from phenoloom.evaluate import performance
-from phenoloom.report import wording
-from phenoloom.study.explaining import Explanation, explain
+from phenoloom.report import tables, wording
+from phenoloom.study.accounts import dropped_rows
+from phenoloom.study.explaining import Explanation, explain_stay
 from phenoloom.study.findings import plain, side_by_side
 from phenoloom.study.models import StudyModel
 from phenoloom.study.names import Names, renamed
 from phenoloom.study.output import OutputFolder
+from phenoloom.study.progress import timed
+from phenoloom.study.scoring import find_stay
 from phenoloom.study.settings import Settings
 from phenoloom.study.validating import HeldOut
 
@@ -54,6 +56,7 @@ class Result:
     metrics: dict[str, Any]
     findings: dict[str, Any]
     inputs: tuple[object, ...] = field(default=())  # files that saving must not overwrite
+    seconds: dict[str, float] = field(default_factory=dict)  # of each step; no file holds them
 
     @property
     def model(self) -> Any:
@@ -67,9 +70,7 @@ class Result:
     @property
     def phenotypes(self) -> pa.Table:
         """The rows of `phenotypes.csv`."""
-        from phenoloom.report.page import phenotype_rows
-
-        return pa.Table.from_pylist(phenotype_rows(self.findings))
+        return pa.Table.from_pylist(tables.phenotype_rows(self.findings))
 
     def rename(self, names: Names | None) -> Self:
         """Name phenotypes, from a mapping such as `{3: "Septic shock"}` or a table of phenotype and name."""
@@ -95,7 +96,7 @@ class Result:
 
     def explain(self, stay_id: object) -> Explanation:
         """The phenotypes and codes behind one stay's risk."""
-        return explain(self.study_model, self._stay(stay_id))
+        return explain_stay(self.study_model, find_stay(self.cohort, stay_id))
 
     def plot_record(self, stay_id: object) -> "Picture":
         """One stay's record beside its pathway and its reconstruction."""
@@ -113,6 +114,7 @@ class Result:
         X = self._sequence(stay_id)
         return risk_curve(self.model.risk_by_step(X)[0], self.settings.step)
 
+    @timed("report")
     def save(self, out: str | os.PathLike[str]) -> None:
         """Write the output folder, whole or not at all."""
         with OutputFolder(out, self._command, self.inputs).draft() as folder:
@@ -122,8 +124,8 @@ class Result:
         from phenoloom.report import page
 
         page.write_report(self.findings, folder)
-        page.write_phenotypes(self.findings, folder)
-        page.write_names(self.findings, folder)
+        tables.write_phenotypes(self.findings, folder)
+        tables.write_names(self.findings, folder)
         pq.write_table(self.memberships, folder / "memberships.parquet", use_dictionary=False)
         (folder / "metrics.json").write_text(json.dumps(self.metrics, indent=2) + "\n", encoding="utf-8")
         if self._command == "run":
@@ -136,7 +138,7 @@ class Result:
         if marked := sum(bool(phenotype["marks"]) for phenotype in self.findings["phenotypes"]):
             lines.append(f"{marked} marked as doubtful.")
         if scores:
-            kind = "Retrospective" if wording.is_retrospective(self.findings) else "Held-out"
+            kind = wording.auc_kind(self.findings).capitalize()
             lines.append(f"{kind} AUC {wording.interval(scores['model']['auc'])}.")
         elif self.findings["predicts"]:
             lines.append(f"Risks are not scored: {self.findings['unscored']}.")
@@ -146,43 +148,21 @@ class Result:
         from phenoloom.report.page import draw_figures, render_page
 
         page = escape(render_page(self.findings, draw_figures(self.findings)))
-        return f'<iframe sandbox="allow-scripts" srcdoc="{page}" style="width:100%;height:80vh;border:0"></iframe>'
+        style = "width:100%;height:80vh;border:0"
+        return f'<iframe sandbox="allow-scripts" srcdoc="{page}" style="{style}"></iframe>'
 
     @property
     def _command(self) -> str:
         return "apply" if self.held_out.design == "external" else "run"
 
-    def _stay(self, stay_id: object) -> Cohort:
-        return find_stay(self.cohort, stay_id)
-
     def _sequence(self, stay_id: object) -> Any:
         if self.settings.model != "temporal":
             raise InputError('this figure needs model="temporal"')
-        return self.study_model.tensor(self._stay(stay_id))
-
-
-def find_stay(cohort: Cohort, identifier: object) -> Cohort:
-    """The cohort of the one stay with this `stay_id`, or failing that with this `patient_id`."""
-    for column in ("stay_id", "patient_id"):
-        rows = np.flatnonzero(pc.equal(cohort.stays[column], str(identifier)).fill_null(False).to_numpy())
-        if len(rows) == 1:
-            return cohort.take(rows)
-        if len(rows) > 1:
-            raise InputError(f"{len(rows)} stays have the {column} {identifier}; give the id of one stay")
-    raise InputError(f"no stay of the cohort has the stay_id or patient_id {identifier}")
-
-
-def score_stays(model: StudyModel, cohort: Cohort) -> tuple[np.ndarray, pa.Table]:
-    """The (stays, phenotypes) memberships, and the table of them with ids and risks."""
-    X = model.tensor(cohort)
-    memberships = model.estimator.transform(X)
-    columns = {name: cohort.stays[name] for name in ("patient_id", "stay_id")}
-    columns |= zip(model.estimator.get_feature_names_out(), memberships.T, strict=True)
-    return memberships, pa.table(columns | ({"risk": model.risk(X)} if model.predicts else {}))
+        return self.study_model.tensor(find_stay(self.cohort, stay_id))
 
 
 def gather_metrics(findings: dict[str, Any], cohort: Cohort, flow: Flow, held_out: HeldOut) -> dict[str, Any]:
-    """`metrics.json`. It is for the analyst, so its counts are exact however small."""
+    """`metrics.json`. Its totals are exact, so that they add up."""
     scores: dict[str, Any] = {"auc": None}
     outcome, patients = held_out.cohort.outcome, held_out.cohort.patients
     for prefix, risk in (("", held_out.risk), ("yardstick_", held_out.yardstick)):
@@ -199,7 +179,7 @@ def gather_metrics(findings: dict[str, Any], cohort: Cohort, flow: Flow, held_ou
         "codes": sum(findings["cohort"]["codes"].values()),
         "rows_read": flow.rows_read,
         "rows_kept": flow.rows_kept,
-        "rows_dropped": flow.rows_dropped,
+        "rows_dropped": dropped_rows(flow, findings["settings"]["min_patients"]),
     }
     return plain(
         {name: findings[name] for name in ("fit", "held_out_fit", "overlap", "relative_length")}

@@ -8,18 +8,21 @@ import numpy as np
 
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.outcome import check_outcome
+from phenoloom.evaluate.folds import Fold
 from phenoloom.evaluate.rank_choice import Choice
 from phenoloom.prepare.tensors import final_flow
-from phenoloom.study.findings import gather_findings, known_share, plain, short_description
+from phenoloom.study.findings import gather_findings, plain, short_description
 from phenoloom.study.fitting import choose_sizes, fit_model
 from phenoloom.study.loading import load_cohort
 from phenoloom.study.models import StudyModel
 from phenoloom.study.names import Names, default_names, read_names
 from phenoloom.study.output import OutputFolder
-from phenoloom.study.progress import Progress, quiet, within
-from phenoloom.study.results import FILES, Result, gather_metrics, score_stays
+from phenoloom.study.progress import Progress, quiet, timed, within
+from phenoloom.study.results import FILES, Result, gather_metrics
+from phenoloom.study.scoring import score_stays
 from phenoloom.study.settings import Settings
-from phenoloom.study.validating import bounded, own_split, validate
+from phenoloom.study.transfer import fingerprints, known_share
+from phenoloom.study.validating import bounded, never_scored, own_split, validate
 
 
 def run(
@@ -43,16 +46,18 @@ def run(
     if out is not None:
         OutputFolder(out, "run", inputs).check(FILES["run"])
     if names := names or given.names:
-        names = {
-            1 + n: name for n, name in read_names(names, given.rank if given.rank != "auto" else None).items()
-        }
+        rank = given.rank if isinstance(given.rank, int) else None
+        names = {position + 1: name for position, name in read_names(names, rank).items()}
 
-    cohort = load_cohort(data, given.data_options, progress=within(progress, 0, 0.15))
-    result = replace(study(cohort, given, within(progress, 0.15, 0.95)), inputs=inputs).rename(names)
-    result.findings["data"] = short_description(data)
-    if out is not None:
-        progress("Drawing the report", 0.95)
-        result.save(out)
+    with timed("describing") as seconds:
+        with timed("reading"):
+            cohort = load_cohort(data, given.data_options, progress=within(progress, 0, 0.15))
+        result = study(cohort, given, within(progress, 0.15, 0.95))
+        result = replace(result, inputs=inputs, seconds=seconds).rename(names)
+        result.findings["data"] = short_description(data)
+        if out is not None:
+            progress("Drawing the report", 0.95)
+            result.save(out)
     return result
 
 
@@ -63,10 +68,10 @@ def study(cohort: Cohort, given: Settings, progress: Progress = quiet) -> Result
     training = cohort.take(split.train) if split else cohort
     if settings.outcome:
         check_outcome(training.outcome, len(training))
-    sized, choices = choose_sizes(training, settings, lambda step: progress(step, 0.1))
+    sized, choices, undecided = _settle_sizes(cohort, split, settings, within(progress, 0, 0.2))
     progress("Fitting the phenotypes", 0.2)
     model = fit_model(training, sized)
-    held_out, refits = validate(model, cohort, split, within(progress, 0.35, 0.9))
+    held_out, refits = validate(model, cohort, split, within(progress, 0.35, 0.9), undecided)
 
     progress("Scoring every stay", 0.9)
     memberships, table = score_stays(model, cohort)
@@ -78,19 +83,31 @@ def study(cohort: Cohort, given: Settings, progress: Progress = quiet) -> Result
         "fit": model.estimator.fit_score(model.tensor(fitted_on)),
         "refits": refits.round(3),
         "choices": {name: _curve(choice) for name, choice in choices.items()},
+        "chosen_in_folds": undecided is not None,
     }
-    if settings.preset:
+    if held_out.paper_scores and findings["performance"]:
         from phenoloom.study.paper import paper_tables
 
-        findings["paper"] = paper_tables(model, training, held_out, progress)
+        progress("Selecting phenotypes as in the paper", 0.95)
+        findings["paper"] = paper_tables(model, fitted_on, held_out)
     findings = plain(findings)
-    for phenotype, name in zip(findings["phenotypes"], default_names(model.phenotypes), strict=True):
+    for phenotype, name in zip(findings["phenotypes"], default_names(model), strict=True):
         phenotype["name"] = name
-    _record(model, findings, cohort)
-    repeatable = replace(settings, group=given.group)
-    return Result(
-        model, repeatable, cohort, held_out, table, gather_metrics(findings, cohort, flow, held_out), findings
-    )
+    _record(model, findings, training)
+    metrics = gather_metrics(findings, cohort, flow, held_out)
+    return Result(model, replace(settings, group=given.group), cohort, held_out, table, metrics, findings)
+
+
+def _settle_sizes(
+    cohort: Cohort, split: Fold | None, settings: Settings, progress: Progress
+) -> tuple[Settings, dict[str, Choice], Settings | None]:
+    """As `choose_sizes`, and the settings that the folds must decide again, if scored patients had a say."""
+    if "auto" not in (settings.rank, settings.window):
+        return settings, {}, None
+    spare = never_scored(cohort, split, settings.seed)
+    if len(spare):
+        return *choose_sizes(cohort.take(spare), settings, progress), None
+    return *choose_sizes(cohort, settings, progress), settings
 
 
 def _curve(choice: Choice) -> dict[str, Any]:
@@ -113,4 +130,6 @@ def _record(model: StudyModel, findings: dict[str, Any], cohort: Cohort) -> None
         fit=findings["held_out_fit"],
         auc=scores and scores["model"]["auc"][0],
         row_share=known_share(cohort, model),
+        marks=[{name: each[name] for name in ("marks", "twin_of")} for each in findings["phenotypes"]],
+        fingerprints=fingerprints(cohort),
     )

@@ -5,6 +5,7 @@ import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from difflib import get_close_matches
+from itertools import chain
 from numbers import Integral, Real
 from pathlib import Path
 from types import UnionType
@@ -19,10 +20,19 @@ _LIMITS = {
     "max_gap": (0, 100),
     "folds": (2, 50),
     "distinctness": (0, 1),
+    "omega": (0, 10**15),
+    "mu": (0, 10**15),
+    "jobs": (1, 1024),
     "seed": (0, 2**31 - 1),
     "min_patients": (1, 10**9),
 }
-_TEMPORAL_ONLY = ("step", "window", "max_gap", "learn_lengths", "loss")
+# The settings that only some estimators take.
+OWN_SETTINGS = {
+    "supervised": ("distinctness", "similarity"),
+    "kim": ("omega", "mu", "similarity"),
+    "plain": ("loss",),
+    "temporal": ("step", "window", "max_gap", "learn_lengths", "loss", "background", "distinctness"),
+}
 _MAY_NAME_A_FILE = ("outcome", "index_time", "names")
 WORKED_OUT = ("predicting", "code_map")
 _KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
@@ -33,13 +43,17 @@ class Settings(DataOptions):
     """How to prepare the data and what to fit. `docs/command.md` explains each field."""
 
     model: Literal["static", "temporal"] = "static"
+    estimator: Literal["supervised", "kim", "plain"] | None = None
     rank: int | Literal["auto"] | None = None
     distinctness: float | None = None
+    similarity: bool | None = None
+    omega: float | None = None
+    mu: float | None = None
     window: int | Literal["auto"] | None = None
-    max_gap: int = 0
-    learn_lengths: bool = False
+    max_gap: int | None = None
+    learn_lengths: bool | None = None
     loss: Literal["bernoulli", "poisson", "squared"] | None = None
-    background: bool = True
+    background: bool | None = None
     folds: int | None = None
     names: str | None = None
     jobs: int | None = None
@@ -56,16 +70,35 @@ class Settings(DataOptions):
         rank, folds = (50, 10) if self.preset else (10, 5)
         shared = replace(self, rank=self.rank or rank, folds=self.folds or folds)
         if self.model == "temporal":
-            if self.preset:
-                raise InputError(f"--preset {self.preset} is a static study; leave out --model temporal")
+            if self.preset or self.estimator:
+                given = "--preset" if self.preset else "--estimator"
+                raise InputError(f"{given} belongs to a static study; leave it or --model temporal out")
             short = (self.observe or ("24h" if self.outcome else "stay")).lower() in ("24h", "48h")
-            return replace(shared, step=self.step or ("6h" if short else "1d"), window=self.window or 3)
-        for name in _TEMPORAL_ONLY:
-            if getattr(self, name):
-                raise InputError(f"--{name.replace('_', '-')} needs --model temporal")
-        if self.preset and self.distinctness is not None:
-            raise InputError(f"--distinctness does not apply to the model of --preset {self.preset}")
-        return shared
+            whole = replace(
+                shared,
+                step=self.step or ("6h" if short else "1d"),
+                window=self.window or 3,
+                max_gap=self.max_gap or 0,
+                learn_lengths=bool(self.learn_lengths),
+                loss=self.loss or "bernoulli",
+                background=self.background is not False,
+            )
+        else:
+            whole = replace(shared, estimator=self.estimator or ("kim" if self.preset else "supervised"))
+            if whole.estimator != "plain" and self.similarity is None:
+                whole = replace(whole, similarity=whole.estimator == "kim")
+        whole._refuse_misplaced()
+        return whole
+
+    def _refuse_misplaced(self) -> None:
+        for name in dict.fromkeys(chain(*OWN_SETTINGS.values())):
+            if getattr(self, name) is not None and name not in OWN_SETTINGS[self.estimator or "temporal"]:
+                takers = [
+                    f"--{'model' if kind == 'temporal' else 'estimator'} {kind}"
+                    for kind, names in OWN_SETTINGS.items()
+                    if name in names
+                ]
+                raise InputError(f"--{name.replace('_', '-')} needs {' or '.join(takers)}")
 
     @property
     def data_options(self) -> DataOptions:
@@ -142,7 +175,7 @@ def _checked(given: Mapping[str, Any]) -> dict[str, Any]:
 def _coerced(name: str, value: Any, annotation: Any) -> Any:
     """`value` as the type of its setting. Text is read as it would be typed on the command line."""
     kinds = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
-    wanted = []
+    wanted: list[str] = []
     for kind in kinds:
         origin = get_origin(kind)
         if origin is tuple:

@@ -1,6 +1,6 @@
 """Held-out predictions and stability, both from one set of refits."""
 
-from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,11 +14,14 @@ from phenoloom.core.ragged import runs
 from phenoloom.evaluate.folds import Fold, patient_folds, sample_patients
 from phenoloom.evaluate.performance import sampling_shift
 from phenoloom.prepare.tensors import to_matrices
-from phenoloom.study.fitting import fit_model
+from phenoloom.study.fitting import choose_sizes, fit_model
 from phenoloom.study.models import StudyModel
+from phenoloom.study.progress import Progress, timed
+from phenoloom.study.settings import Settings
 
 MOST_STAYS = 50_000  # refits and scores use a sample of about this size on larger cohorts
 _MOST_STEPS = 28
+_STAYS_FOR_STEP_RISKS = 10_000  # each step costs a projection
 
 
 @dataclass
@@ -42,18 +45,28 @@ class HeldOut:
         unknown = (np.full(shape, np.nan) for shape in (n, n, (n, rank), (n, _MOST_STEPS)))
         return cls(whole.take(rows), rows, design, *unknown)  # type: ignore[arg-type]
 
-    def add(self, model: StudyModel, rows: np.ndarray, order: Any = slice(None)) -> None:
-        """Score these rows with a model whose phenotypes stand in the given order."""
+    @timed("held-out scores")
+    def add_strengths(self, model: StudyModel, rows: np.ndarray, order: Any = slice(None)) -> None:
+        """The memberships of these rows, by a model whose phenotypes stand in the given order."""
+        memberships = model.estimator.transform(model.tensor(self.cohort.take(rows)))
+        self.strengths[rows] = model.strengths(memberships)[:, order]
+
+    @timed("held-out scores")
+    def add_scores(self, model: StudyModel, rows: np.ndarray) -> None:
+        """The risks of these rows, and how well the model describes them."""
         X = model.tensor(self.cohort.take(rows))
         self.risk[rows] = model.risk(X)
-        self.strengths[rows] = model.strengths(model.estimator.transform(X))[:, order]
         self.fits.append(model.estimator.fit_score(X))
         if model.predicts and model.settings.model == "temporal":
-            early = X.first(_MOST_STEPS)
-            cells = np.repeat(rows, early.lengths), runs(np.zeros_like(early.lengths), early.lengths)
-            self.step_risks[cells] = np.concatenate(model.estimator.risk_by_step(early))
+            sample = sample_patients(self.cohort.patients, _STAYS_FOR_STEP_RISKS, model.settings.seed)
+            if (chosen := np.isin(rows, sample)).any():
+                early = X[chosen].first(_MOST_STEPS)
+                steps = runs(np.zeros_like(early.lengths), early.lengths)
+                risks = np.concatenate(model.estimator.risk_by_step(early))
+                self.step_risks[np.repeat(rows[chosen], early.lengths), steps] = risks
 
-    def add_plain_rules(self, model: StudyModel, training: Cohort, rows: np.ndarray) -> None:
+    @timed("yardsticks")
+    def add_yardsticks(self, model: StudyModel, training: Cohort, rows: np.ndarray) -> None:
         """Score the same rows with the simple methods that the model is measured against."""
         tested, seed = self.cohort.take(rows), model.settings.seed
         if model.predicts:
@@ -64,10 +77,16 @@ class HeldOut:
             regression = fit_yardstick(presence(training, model), training.outcome, training.patients, seed)
             shift = sampling_shift(training.outcome, training.true_rate)
             self.yardstick[rows] = expit(regression.decision_function(presence(tested, model)) + shift)
+        if model.predicts and model.settings.preset:
+            from phenoloom.evaluate.kim_tables import fold_scores
+
+            parts = model.tensor(training), training.outcome, model.tensor(tested), tested.outcome
+            self.paper_scores.append(fold_scores(model.estimator, *parts))
         if model.settings.model == "temporal":
             from phenoloom.evaluate.temporal_prediction import forecast_scores, hidden_cell_scores
 
-            tensors = model.estimator, model.tensor(training), model.tensor(tested)
+            learnt_on = training.take(sample_patients(training.patients, _STAYS_FOR_STEP_RISKS, seed))
+            tensors = model.estimator, model.tensor(learnt_on), model.tensor(tested)
             scores = {"hidden": hidden_cell_scores(*tensors, seed)}
             if tensors[2].lengths.max() > 1:
                 scores["forecast"] = forecast_scores(*tensors, seed)
@@ -83,28 +102,39 @@ def own_split(cohort: Cohort) -> Fold | None:
 
 def bounded(cohort: Cohort, rows: np.ndarray, seed: int) -> np.ndarray:
     """These rows, or those of a sample of their patients if they are well over `MOST_STAYS`."""
-    return (
-        rows
-        if len(rows) < 1.2 * MOST_STAYS
-        else rows[sample_patients(cohort.patients[rows], MOST_STAYS, seed)]
-    )
+    if len(rows) < 1.2 * MOST_STAYS:
+        return rows
+    return rows[sample_patients(cohort.patients[rows], MOST_STAYS, seed)]
+
+
+def never_scored(cohort: Cohort, split: Fold | None, seed: int) -> np.ndarray:
+    """The rows on which a choice can be made once for all folds. A small cohort has none to spare."""
+    rows = np.arange(len(cohort))
+    return split.train if split else np.delete(rows, bounded(cohort, rows, seed))
 
 
 def validate(
-    final: StudyModel, cohort: Cohort, split: Fold | None, progress: Callable[[str, float], None]
+    final: StudyModel,
+    cohort: Cohort,
+    split: Fold | None,
+    progress: Progress,
+    undecided: Settings | None = None,
 ) -> tuple[HeldOut, np.ndarray]:
     """Held-out predictions, and the (refits, phenotypes) similarity of each phenotype to its counterparts.
 
     Each refit has its own seed and leaves out one fold of patients. Where the source has its own `split`,
-    the final model is scored on that, and the refits serve only for stability.
+    the final model is scored on that, and the refits serve only for stability. `undecided` holds the settings
+    with `auto` if the scored patients took part in that choice: the folds then make it again without them.
     """
     settings, rank = final.settings, len(final.phenotypes)
     rows = bounded(cohort, split.train if split else np.arange(len(cohort)), settings.seed)
     if split:
         training = cohort.take(rows)
         held_out = HeldOut.blank(cohort, bounded(cohort, split.test, settings.seed), "split", rank)
-        held_out.add(final, np.arange(len(held_out.rows)))
-        held_out.add_plain_rules(final, training, np.arange(len(held_out.rows)))
+        everyone = np.arange(len(held_out.rows))
+        held_out.add_strengths(final, everyone)
+        held_out.add_scores(final, everyone)
+        held_out.add_yardsticks(final, training, everyone)
     else:
         held_out = HeldOut.blank(cohort, rows, "folds", rank)
         training = held_out.cohort
@@ -112,21 +142,31 @@ def validate(
     similarities = []
     for number, (train, test) in enumerate(folds if len(folds) > 1 else []):
         progress(f"Refitting without fold {number + 1} of {len(folds)}", number / len(folds))
-        part = training.take(train)
+        part, seed = training.take(train), settings.seed + 1 + number
         try:
-            refit = fit_model(part, replace(settings, seed=settings.seed + 1 + number))
+            refit = fit_model(part, replace(settings, seed=seed))
         except InputError:  # too few patients are left for any code; the report counts the refits made
             continue
         partner, similarity = final.phenotypes.counterparts(refit.phenotypes)
         similarities.append(similarity)
-        if not split:
-            held_out.add(refit, test, partner)
-            held_out.add_plain_rules(refit, part, test)
+        if split:
+            continue
+        held_out.add_strengths(refit, test, partner)
+        # Choosing again is slow, and where there are no risks to pool one fold is enough.
+        if undecided and held_out.fits and not final.predicts:
+            continue
+        with suppress(InputError):
+            if (
+                undecided
+                and (sized := choose_sizes(part, replace(undecided, seed=seed))[0]) != refit.settings
+            ):
+                refit = fit_model(part, sized)
+            held_out.add_scores(refit, test)
+            held_out.add_yardsticks(refit, part, test)
     return held_out, np.reshape(similarities, (-1, rank))
 
 
 def presence(cohort: Cohort, model: StudyModel) -> sparse.csr_array:
     """(stays, the model's codes), 1 where a stay has a code."""
-    return (sparse.hstack(list(to_matrices(cohort, model.vocabulary).values()), format="csr") > 0).astype(
-        float
-    )
+    counts = sparse.hstack(list(to_matrices(cohort, model.vocabulary).values()), format="csr")
+    return (counts > 0).astype(float)

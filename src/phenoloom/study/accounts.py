@@ -1,0 +1,48 @@
+"""Where the stays and the rows went, as far as that may be published."""
+
+from typing import Any
+
+from phenoloom.core.cohort import Flow
+from phenoloom.evaluate.disclosure import Census, part_of, pool_counts
+
+
+def cohort_findings(census: Census, flow: Flow) -> dict[str, Any]:
+    """The cohort flow and the table of rows, with small steps joined to their neighbours."""
+    least, stays, patients = census.least, len(census), int(census.patients.max()) + 1
+    if patients < least:
+        return {"source": flow.source, "stays": None, "patients": None, "flow": [], "rows": None, "notes": []}
+    pairs = zip(flow.stages, flow.stages[1:], strict=False)
+    losses = {after.rule: before.stays - after.stays for before, after in pairs if before.stays > after.stays}
+    steps = [{"rules": rules, "left_out": lost} for rules, lost in _pooled(losses, least)]
+    dropped = [{"reasons": reasons, "rows": rows} for reasons, rows in _pooled(_largest_first(flow), least)]
+    return {
+        "source": flow.source,
+        "stays": stays,
+        "patients": part_of(patients, stays, least),
+        "flow": steps or ([{"rules": list(losses), "left_out": None}] if losses else []),
+        "rows": {
+            "read": flow.rows_read if dropped or flow.rows_read == flow.rows_kept else None,
+            "kept": flow.rows_kept,
+            "dropped": dropped,
+            "adjusted": [
+                [rule, part_of(n, flow.rows_read, least)] for rule, n in flow.rows_adjusted.items() if n
+            ],
+        },
+        "notes": [[note, part_of(n, stays, least)] for note, n in flow.stay_notes.items() if n],
+    }
+
+
+def dropped_rows(flow: Flow, least: int) -> dict[str, int]:
+    """The rows by reason, pooled as in the report. They always add up to those read and not kept."""
+    reasons = _largest_first(flow)
+    pooled = _pooled(reasons, least) or [(list(reasons), sum(reasons.values()))]
+    return {"; ".join(names): rows for names, rows in pooled if rows}
+
+
+def _largest_first(flow: Flow) -> dict[str, int]:
+    return {reason: n for reason, n in sorted(flow.rows_dropped.items(), key=lambda pair: -pair[1]) if n}
+
+
+def _pooled(parts: dict[str, int], least: int) -> list[tuple[list[str], int]]:
+    names = list(parts)
+    return [(names[run.start : run.stop], count) for run, count in pool_counts(list(parts.values()), least)]

@@ -1,0 +1,67 @@
+"""How another cohort stands to the one that a model was fitted on."""
+
+from hashlib import sha256
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from phenoloom.core.cohort import Cohort
+from phenoloom.core.vocabulary import Vocabulary
+from phenoloom.prepare.tensors import coverage
+from phenoloom.study.models import StudyModel
+
+_FEWEST_IN_A_FINGERPRINT = 11
+
+
+def transfer(model: StudyModel, cohort: Cohort) -> dict[str, Any]:
+    """How the model's codes cover the cohort, and the figures of its own study."""
+    recorded, used = model.estimator.study_, used_codes(cohort)
+    seen, unknown = used.locate(model.vocabulary) >= 0, model.vocabulary.locate(used) < 0
+    theirs = used.by_domain()
+    domains = [
+        {"domain": domain, "known": len(codes), "seen": seen[codes].sum()}
+        | {"unknown": unknown[theirs.get(domain, [])].sum()}
+        for domain, codes in model.vocabulary.by_domain().items()
+    ]
+    return {name: recorded[name] for name in ("prevalence", "fit", "auc")} | {
+        "domains": domains,
+        "codes_seen": seen.sum(),
+        "row_share": known_share(cohort, model),
+        "training_row_share": recorded["row_share"],
+        "holds_training_stays": not set(recorded["fingerprints"]).isdisjoint(fingerprints(cohort)),
+    }
+
+
+def used_codes(cohort: Cohort) -> Vocabulary:
+    return cohort.codes.take(np.flatnonzero(np.bincount(cohort.events.code)))
+
+
+def known_share(cohort: Cohort, model: StudyModel) -> float:
+    """The share of the cohort's events whose code the model knows, to a whole percent."""
+    counts = coverage(cohort, model.vocabulary)
+    return round(counts.rows_inside / (counts.rows_inside + counts.rows_outside), 2)
+
+
+def fingerprints(cohort: Cohort) -> list[str]:
+    """A digest of all the stays, and one of each site's, by which training stays are known again.
+
+    Each covers many ids and numbers of events together, so it cannot be tested for a single patient.
+    """
+    parts = cohort.stays["patient_id"], cohort.stays["stay_id"], pa.array(np.diff(cohort.events.offsets))
+    texts = pc.binary_join_element_wise(
+        *(part.cast(pa.string()) for part in parts), "/", null_handling="skip"
+    )
+    stays = pa.table({"site": cohort.stays["site"], "text": texts, "patient": cohort.patients}).sort_by(
+        "text"
+    )
+    digests = set()
+    for keys in ([], ["site"]):
+        groups = stays.append_column("all", pa.nulls(len(stays), pa.int8())).group_by(
+            ["all", *keys], use_threads=False
+        )
+        table = groups.aggregate([("text", "list"), ("patient", "count_distinct")])
+        lists = table.filter(pc.field("patient_count_distinct") >= _FEWEST_IN_A_FINGERPRINT)["text_list"]
+        digests |= {sha256(text.encode()).hexdigest() for text in pc.binary_join(lists, "\n").to_pylist()}
+    return sorted(digests)
