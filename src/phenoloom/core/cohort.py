@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from phenoloom.core.options import DataOptions
-from phenoloom.core.ragged import take_rows
+from phenoloom.core.ragged import offsets_of, take_rows
 from phenoloom.core.vocabulary import Vocabulary
 
 
@@ -45,8 +45,22 @@ class Events:
     last_step: np.ndarray  # inclusive
 
     def take(self, rows: np.ndarray) -> "Events":
-        offsets, entries = take_rows(self.offsets, rows)
-        return Events(offsets, self.code[entries], self.first_step[entries], self.last_step[entries])
+        if 16 * len(rows) < len(self.offsets) or not (np.diff(rows) > 0).all():
+            return self._at(*take_rows(self.offsets, rows))
+        sizes = np.diff(self.offsets)
+        chosen = np.zeros(len(sizes), dtype=bool)  # a mask is an eighth the size of positions
+        chosen[rows] = True
+        return self._at(offsets_of(sizes[rows]), np.repeat(chosen, sizes))
+
+    def between(self, low: int, high: int) -> "Events":
+        """The events of stays `low:high`, without a copy."""
+        offsets = self.offsets[low : high + 1]
+        return self._at(offsets - offsets[0], slice(offsets[0], offsets[-1]))
+
+    def _at(self, offsets: np.ndarray, entries: np.ndarray | slice) -> "Events":
+        first = self.first_step[entries]
+        last = first if self.last_step is self.first_step else self.last_step[entries]
+        return Events(offsets, self.code[entries], first, last)
 
 
 @dataclass(frozen=True)

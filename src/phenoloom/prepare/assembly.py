@@ -10,21 +10,20 @@ import pyarrow.compute as pc
 from phenoloom.core.cohort import Cohort, Flow
 from phenoloom.core.errors import InputError
 from phenoloom.core.options import DataOptions
-from phenoloom.core.ragged import owners
 from phenoloom.core.records import NO_TIME, Records
 from phenoloom.prepare.columns import flags, times
 from phenoloom.prepare.grouping import group_codes, supplementary
 from phenoloom.prepare.inclusion import select
 from phenoloom.prepare.outcomes import file_outcome
-from phenoloom.prepare.placement import COUNTED_AGAIN, Placed, Placer
+from phenoloom.prepare.placement import COUNTED_AGAIN, Placer
 from phenoloom.prepare.plan import Plan
-from phenoloom.prepare.spans import endings
+from phenoloom.prepare.spans import gives_outcome_away
 from phenoloom.prepare.stays import find_stays
 from phenoloom.prepare.steps import check_steps, ordered_events, step_bounds
 
 
 def assemble(records: Records, plan: Plan, given: DataOptions) -> Cohort:
-    """`given` holds the options before `plan` filled them in. Uses up `records.batches`, to free their memory."""
+    """`given` holds the options before `plan` filled them in. Empties `records.batches`, to free them."""
     _check_clock(records, plan)
     stays, notes = find_stays(records, plan), {}
     closes = bool(records.index and records.index.closes)
@@ -42,17 +41,17 @@ def assemble(records: Records, plan: Plan, given: DataOptions) -> Cohort:
 
     placer = Placer(records, stays, selection, plan, _codes_to_drop(records, plan))
     counts, pieces = np.zeros(len(records.codes), dtype=np.int64), []
+    used = np.zeros(len(counts), dtype=bool)
     while records.batches:
         rows = records.batches.pop()
         counts += np.bincount(rows.code, minlength=len(counts))
         pieces.append(placer.place(rows))
+        used[pieces[-1].code] = True
     dropped = +(records.dropped + placer.dropped)
-    if not sum(len(piece.code) for piece in pieces):
+    if not used.any():
         raise InputError(_why_empty(dropped, plan))
-    stay, code, begin, until = _joined(pieces)
-    grouping = group_codes(records, given, np.bincount(code, minlength=len(counts)) > 0, counts)
-    stay, code = (np.cumsum(kept, dtype=np.int32) - 1)[stay], grouping.position[code]
-    events, steps = ordered_events(stay, code, begin, until, bounds, plan)
+    grouping = group_codes(records, given, used, counts)
+    events, steps = ordered_events(pieces, grouping.position, bounds, plan)
     check_steps(steps, table)
 
     options = replace(
@@ -79,8 +78,8 @@ def _check_clock(records: Records, plan: Plan) -> None:
         return
     if plan.observe or records.index:
         raise InputError(
-            f"the events have no times, so there is no telling which came within {plan.options.observe}; name a "
-            "time column with --columns time=NAME or, if all of them came before the outcome, give --observe stay"
+            "the events have no times, so there is no telling which came within the window; name a time "
+            "column with --columns time=NAME or, if all of them came before the outcome, give --observe stay"
         )
     if plan.step:
         raise InputError(
@@ -99,7 +98,7 @@ def _codes_to_drop(records: Records, plan: Plan) -> dict[str, np.ndarray]:
         "a domain that is not used": np.array([raw.part not in records.parts for raw in records.codes])
     }
     if plan.predicting:
-        reasons["death or discharge, which gives the outcome away"] = np.logical_or(*endings(records.codes))
+        reasons["death or discharge, which gives the outcome away"] = gives_outcome_away(records.codes)
     if plan.options.preset:
         reasons["a V or E code"] = np.array(list(map(supplementary, records.codes)))
     return reasons
@@ -112,17 +111,6 @@ def _why_empty(dropped: Counter[str], plan: Plan) -> str:
     return f"the cohort is empty: no event rows are left ({reasons})" + "; try --observe stay" * bool(
         plan.observe
     )
-
-
-def _joined(pieces: list[Placed]) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]:
-    stay, code, begin = (
-        np.concatenate([getattr(piece, name) for piece in pieces]) for name in ("stay", "code", "begin")
-    )
-    until = None
-    if any(piece.until is not None for piece in pieces):
-        until = np.concatenate([piece.begin if piece.until is None else piece.until for piece in pieces])
-    pieces.clear()
-    return stay, code, begin, until
 
 
 def _by_size(counts: Counter[str]) -> dict[str, int]:
@@ -155,9 +143,11 @@ def _notes(cohort: Cohort, table: pa.Table, plan: Plan, closes: bool) -> dict[st
         notes["no discharge time and no event after the window: may have ended inside it"] = int(silent.sum())
     if table["site"].null_count < len(table):
         sites = table["site"].combine_chunks().dictionary_encode()
-        site, stay = sites.indices.fill_null(len(sites.dictionary)).to_numpy(), owners(cohort.events.offsets)
-        for domain, members in cohort.codes.by_domain().items():
+        site, offsets = sites.indices.fill_null(len(sites.dictionary)).to_numpy(), cohort.events.offsets
+        filled = np.diff(offsets) > 0
+        for domain in dict.fromkeys(cohort.codes.domains):
+            inside = (np.array(cohort.codes.domains) == domain)[cohort.events.code]
             sending = np.zeros(len(sites.dictionary) + 1, dtype=bool)
-            sending[site[stay[np.isin(cohort.events.code, members)]]] = True
+            sending[site[filled][np.logical_or.reduceat(inside, offsets[:-1][filled])]] = True
             notes[f"at a site with no {domain} records: missing, not absent"] = int((~sending[site]).sum())
     return notes

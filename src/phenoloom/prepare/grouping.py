@@ -13,7 +13,7 @@ from phenoloom.core.options import DataOptions
 from phenoloom.core.records import RawCode, Records
 from phenoloom.core.vocabulary import Vocabulary, identity
 from phenoloom.prepare import icd
-from phenoloom.prepare.drug_names import drug_name, has_dose
+from phenoloom.prepare.drug_names import drug_name, looks_like_a_product
 
 Grouper = Callable[[RawCode], tuple[str, str]]  # a code, and its label or ""
 _CHOICES = (
@@ -23,7 +23,7 @@ _CHOICES = (
 
 @dataclass(frozen=True)
 class Grouping:
-    """`position` leads from `Records.codes` to `codes`, or to -1. `rules` and `code_map` repeat the grouping."""
+    """`position` leads from `Records.codes` to `codes`, or to -1. `rules` and `code_map` repeat it."""
 
     codes: Vocabulary
     position: np.ndarray
@@ -32,7 +32,7 @@ class Grouping:
 
 
 def group_codes(records: Records, options: DataOptions, used: np.ndarray, counts: np.ndarray) -> Grouping:
-    """Group the codes marked in `used`. `counts`, the rows of each code, chooses among spellings and labels."""
+    """Group the codes marked in `used`. `counts`, the rows of each, chooses among spellings and labels."""
     by_domain = defaultdict(list)
     for i, raw in enumerate(records.codes):
         if raw.part in records.parts:
@@ -57,12 +57,19 @@ def group_codes(records: Records, options: DataOptions, used: np.ndarray, counts
         rule = asked.get(domain) or records.default_groups.get(domain, "none")
         if options.preset and domain not in asked and rule == "ccs":
             rule = "icd9"
-        rules[domain] = rule = _decided(rule, raws)
-        names = _product_names(raws, counts[members]) if rule == "ingredient" else {}
+        rules[domain] = rule = rule if options.settled and rule == "category" else _decided(rule, raws)
+        found = _found_in_source(rule, domain, raws, counts[members], records, options.settled)
         if domain not in asked or not options.settled:  # a saved map is never added to
-            seen = {_written(records.codes[i]) for i in members if used[i]}
-            code_map |= {f"{domain}/{code}": name for code, name in sorted(names.items()) if code in seen}
-        grouper = _grouper(rule, domain, raws, records, code_map, names)
+            seen = sorted({_written(records.codes[i]) for i in members if used[i]} & found.keys())
+            code_map |= {f"{domain}/{code}": found[code][0] for code in seen}
+        grouper = _grouper(rule, domain, code_map, found)
+        if domain in map(str.casefold, records.maps) and all(
+            grouper(raw) == _as_written(raw) for raw in raws
+        ):
+            raise InputError(
+                f"the code map for {domain} holds none of its codes, such as {min(map(_written, raws))}; "
+                "codes are compared as text"
+            )
         for i, raw in zip(members, raws, strict=True):
             code, label = grouper(raw)
             key = identity(domain, code)
@@ -127,13 +134,22 @@ def _decided(rule: str, raws: list[RawCode]) -> str:
     return "icd9-category" if rule == "category" and _mixes_icd_versions(raws) else rule
 
 
-def _product_names(raws: list[RawCode], counts: np.ndarray) -> dict[str, str]:
-    """For each drug that has a code of some system, the name that its rows most often bear."""
+def _found_in_source(
+    rule: str, domain: str, raws: list[RawCode], counts: np.ndarray, records: Records, settled: bool
+) -> dict[str, tuple[str, str]]:
+    """The groups, with their labels, that come from the data itself and so must be saved with a model."""
+    kind, _, level = rule.partition(":")
+    if kind.lower() == "ancestor" and level:
+        if records.ancestors:
+            return records.ancestors([raw.code for raw in raws if not raw.system], level)
+        if not settled:
+            raise InputError(f"--group {domain}={rule} needs OMOP's concept and concept_ancestor tables")
+    # A drug with a code of some system takes the name that its rows most often bear.
     names: dict[str, Counter[str]] = defaultdict(Counter)
     for raw, count in zip(raws, counts, strict=True):
-        if raw.system and raw.label:
+        if rule == "ingredient" and raw.system and raw.label:
             names[_written(raw)][drug_name(raw.label)] += count
-    return {code: _most_used(votes) for code, votes in names.items()}
+    return {code: (_most_used(votes),) * 2 for code, votes in names.items()}
 
 
 def _as_written(raw: RawCode) -> tuple[str, str]:
@@ -141,12 +157,7 @@ def _as_written(raw: RawCode) -> tuple[str, str]:
 
 
 def _grouper(
-    rule: str,
-    domain: str,
-    raws: list[RawCode],
-    records: Records,
-    code_map: Mapping[str, str],
-    names: Mapping[str, str],
+    rule: str, domain: str, code_map: Mapping[str, str], found: Mapping[str, tuple[str, str]]
 ) -> Grouper:
     kind, _, argument = rule.partition(":")
 
@@ -158,26 +169,23 @@ def _grouper(
         if not raw.system:
             name = drug_name(raw.code)
             return name, raw.label if name == raw.code else ""
-        name = code_map.get(f"{domain}/{_written(raw)}")
-        return (
-            (name, "")
-            if name
-            else (_written(raw), names.get(_written(raw), f"Unnamed drug ({raw.system} {raw.code})"))
-        )
+        if saved := code_map.get(f"{domain}/{_written(raw)}"):
+            return saved, ""
+        return _written(raw), found.get(_written(raw), ("", f"Unnamed drug ({raw.system} {raw.code})"))[1]
+
+    def ancestor(raw: RawCode) -> tuple[str, str]:
+        group, label = found.get(_written(raw)) or _as_written(raw)
+        saved = code_map.get(f"{domain}/{_written(raw)}", group)
+        return saved, label if saved == group else ""
 
     def prefix(raw: RawCode) -> tuple[str, str]:
-        code = raw.code.replace(".", "")
-        return _written(raw._replace(code=code[: int(argument)])), raw.label if len(code) <= int(
-            argument
-        ) else ""
+        code, length = raw.code.replace(".", ""), int(argument)
+        return _written(raw._replace(code=code[:length])), raw.label if len(code) <= length else ""
 
     if kind in ("ccs", "category", "icd9", "icd9-category"):
         return lambda raw: _by_icd(kind, raw)
     if kind.lower() == "ancestor" and argument:
-        if records.ancestors is None:
-            raise InputError(f"--group {domain}={rule} needs OMOP's concept and concept_ancestor tables")
-        found = records.ancestors([raw.code for raw in raws if not raw.system], argument)
-        return lambda raw: (not raw.system and found.get(raw.code)) or _as_written(raw)
+        return ancestor
     if kind.lower() == "prefix" and argument.isdecimal() and int(argument) > 0:
         return prefix
     groupers: dict[str, Grouper] = {
@@ -192,8 +200,8 @@ def _grouper(
 
 
 def _named(raw: RawCode) -> tuple[str, str]:
-    """A gentle `ingredient`, for a column that may hold codes: only text with a dose in it is changed."""
-    if raw.system or " " not in raw.code or not has_dose(raw.code):
+    """A gentle `ingredient`, for a column that may hold codes: only a product's name is changed."""
+    if raw.system or not looks_like_a_product(raw.code):
         return _as_written(raw)
     return drug_name(raw.code), ""
 

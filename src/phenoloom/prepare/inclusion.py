@@ -38,7 +38,7 @@ def select(stays: Stays, records: Records, plan: Plan) -> Selection:
                 else "there are no stays"
             )
             raise InputError(f"the cohort is empty: {before}{hint}")
-        stages.append(Stage(rule, len(kept), np.count_nonzero(np.bincount(kept))))
+        stages.append(Stage(rule, len(kept), int(np.count_nonzero(np.bincount(kept)))))
 
     apply("in the data", np.ones(len(stays), dtype=bool))
     for rule in _rules(stays, records, plan):

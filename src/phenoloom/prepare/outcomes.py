@@ -79,7 +79,7 @@ def match_rows(table: pa.Table, anchors: Anchors, values: np.ndarray, what: str)
     if (rows < 0).all():
         ids = "patient_id" if anchors.stay_id is None else "stay_id"
         raise InputError(
-            f"{anchors.name} has no {what} for any {ids} in the data; ids are compared as text, so 007 is not 7"
+            f"{anchors.name} has no {what} for any {ids} in the data; ids are text, so 007 is not 7"
         )
     return rows
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -22,10 +23,23 @@ _TIMINGS = {"static": _STATIC, "discharge": _DISCHARGE}
 class Placed:
     """Kept rows. `begin` and `until` count from the stay's start; `until` is None if no row has an end."""
 
-    stay: np.ndarray
+    stay: np.ndarray  # positions among the kept stays
     code: np.ndarray  # positions in `Records.codes`
     begin: np.ndarray
     until: np.ndarray | None  # `NEVER` for a row that runs to the end, however long that is
+
+    def take(self, rows: np.ndarray | slice) -> "Placed":
+        until = None if self.until is None else self.until[rows]
+        return Placed(self.stay[rows], self.code[rows], self.begin[rows], until)
+
+    @staticmethod
+    def joined(pieces: "list[Placed]") -> "Placed":
+        columns = ((each.stay, each.code, each.begin) for each in pieces)
+        stay, code, begin = map(np.concatenate, zip(*columns, strict=True))
+        if all(each.until is None for each in pieces):
+            return Placed(stay, code, begin, None)
+        ends = [each.begin if each.until is None else each.until for each in pieces]
+        return Placed(stay, code, begin, np.concatenate(ends))
 
 
 class Placer:
@@ -51,7 +65,7 @@ class Placer:
         self._close = self._start + plan.observe if plan.observe else None
         if records.index and records.index.closes:
             self._close = times(stays.table, "index") + 1
-        self._by_stay = stays.unit == "stay" and stays.margin > 0
+        self._kept_as = np.cumsum(selection.failed == 0, dtype=np.int32) - 1
 
     def place(self, rows: Rows) -> Placed:
         timing = self._timing[rows.code] if self._timing.any() else None
@@ -77,13 +91,16 @@ class Placer:
         close = None if self._close is None else self._close[stay]
         if rows.cancelled is not None:
             cancelled = rows.cancelled[at]
-            drop("a cancelled order", (cancelled != NO_TIME) & (close is None or cancelled < close))
+            drop(
+                "a cancelled order",
+                (cancelled != NO_TIME) & (cancelled < (NEVER if close is None else close)),
+            )
         if close is not None:
             if timing is not None:
-                coded_late = timing[at] == _DISCHARGE
-                if self._by_stay:
-                    known = np.where(coded_late, np.maximum(known, self._last[stay]), known)
-                drop("coded at discharge, after the window closed", coded_late & (known >= close))
+                drop(
+                    "coded at discharge, after the window closed",
+                    (timing[at] == _DISCHARGE) & (known >= close),
+                )
             drop("no time, so perhaps after the window closed", untimed)
             drop("after the window closed", latest >= close)
             drop("entered after the window closed", known >= close)
@@ -102,14 +119,14 @@ class Placer:
             np.where(timed, time, start), start, None if rows.dated is None else rows.dated[at][kept]
         )
         if end is None or rows.end_dated is None or not self._plan.step:
-            return Placed(stay, code, begin, None)
+            return Placed(self._kept_as[stay], code, begin, None)
         end, dated = end[kept], rows.end_dated[at][kept]
         backwards = (end != NO_TIME) & (end + dated * (DAY - 1) < time)
         self._adjust("ends before it starts: only its first step counts", backwards)
         self._adjust("no end: runs until the stay or the window ends", end == NEVER)
         endless = (end == NEVER) | ((end > self._last[stay] + YEAR) & (close is None))
         until = np.maximum(_elapsed(np.where(timed & (end != NO_TIME), end, start), start, dated), begin)
-        return Placed(stay, code, begin, np.where(endless, NEVER, until))
+        return Placed(self._kept_as[stay], code, begin, np.where(endless, NEVER, until))
 
     def _row_times(self, rows: Rows, timing: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """When each row happened, the latest that this can have been, and when it was entered."""
@@ -118,6 +135,11 @@ class Placer:
         known = none if rows.known is None else rows.known
         if timing is not None and (late := timing == _DISCHARGE).any():
             discharge = np.where(late, self._stays.discharge_of_owner[rows.owner], NO_TIME)
+            if len(loose := np.flatnonzero(late & (discharge == NO_TIME) & (time != NO_TIME))):
+                patient, low, high = self._stays.visits
+                owner = self._stays.patient_of_owner[rows.owner[loose]]
+                row, visit = overlaps(owner, latest[loose], patient, low, high)
+                np.maximum.at(discharge, loose[row], high[visit])
             known = np.maximum(known, discharge)
             undated = (time == NO_TIME) & (discharge != NEVER)
             time, latest = np.where(undated, discharge, time), np.where(undated, discharge, latest)
@@ -126,7 +148,7 @@ class Placer:
     def _pair(
         self, rows: Rows, time: np.ndarray, latest: np.ndarray
     ) -> tuple[np.ndarray | slice, np.ndarray]:
-        """Rows and their stays. A row that names no stay goes to each of its patient's stays that it lies in."""
+        """Rows and their stays. A row that names no stay goes to its patient's stays that it lies in."""
         stays = self._stays
         stay = stays.stay_of_owner[rows.owner]
         if stay.min(initial=0) >= 0:
@@ -134,19 +156,13 @@ class Placer:
         named, patient = np.flatnonzero(stay >= 0), stays.patient_of_owner[rows.owner]
         loose = (stay < 0) & (patient >= 0)
         at, to = [named], [stay[named]]
-        high, earliest = self._last, self._earliest
-        if stays.margin:  # the day before a stay may still belong to the one before it
-            follows = np.flatnonzero(np.diff(stays.patient) == 0) + 1
-            earliest = earliest.copy()
-            earliest[follows] = np.clip(high[follows - 1] + 1, earliest[follows], self._start[follows])
-        if rows.dated is not None and rows.dated.any():  # a row dated on the last day belongs to the stay
-            high = high // DAY * DAY + DAY - 1
-        if self._close is not None and not stays.margin:
-            high = np.minimum(high, self._close)
         static = self._timing[rows.code] == _STATIC
+        timed, dated = loose & ~static & (time != NO_TIME), latest != time
+        earliest, high = self._reach
         always = np.full(len(stays), NO_TIME)
         for chosen, low, top in (
-            (loose & ~static & (time != NO_TIME), earliest, high),
+            (timed & ~dated, earliest, high),
+            (timed & dated, earliest, high // DAY * DAY + DAY - 1),  # the whole of the last day
             (loose & (static | ((time == NO_TIME) & self._alone[patient])), always, -(always + 2)),
         ):
             if len(these := np.flatnonzero(chosen)):
@@ -155,7 +171,22 @@ class Placer:
                 to.append(window)
         return np.concatenate(at), np.concatenate(to).astype(np.int32)
 
-    @property
+    @cached_property
+    def _reach(self) -> tuple[np.ndarray, np.ndarray]:
+        """The first and last time at which a row that names no stay joins each stay."""
+        stays, low, high = self._stays, self._earliest.copy(), self._last
+        if self._close is not None:  # the last event may lie after the window, so it must not matter
+            high = np.where(self._end == NO_TIME, np.maximum(high, self._close), high)
+            high = high if stays.margin else np.minimum(high, self._close)
+        if (
+            stays.margin
+        ):  # the day before a stay, and its first instant, may still belong to the one before it
+            follows = np.flatnonzero(np.diff(stays.patient) == 0) + 1
+            before, start = self._last[follows - 1], self._start[follows]
+            low[follows] = np.clip(before + 1, low[follows], start + (before == start))
+        return low, high
+
+    @cached_property
     def _alone(self) -> np.ndarray:
         """Whether each patient has one stay, so that a row with no stay and no time can only belong to it."""
         stays = self._stays

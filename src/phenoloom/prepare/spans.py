@@ -1,36 +1,55 @@
 """When a stay begins and ends, where only its events can tell."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
-from phenoloom.core.durations import DAY
+from phenoloom.core.durations import DAY, YEAR
 from phenoloom.core.ragged import runs
 from phenoloom.core.records import NEVER, NO_TIME, RawCode, Records, Rows
 
+# A code that these match in full ends its stay.
 _DEATH = re.compile(
-    r"((meds|patient|hospital|in hospital|icu|discharged?) )?(death|died|dead|deceased|expired|mortality)"
-    r"( (in hospital|in icu|event|flag))?|outcome"
+    r"((meds|patient|pt|hospital|in hospital|icu|discharged?|disposition|status|outcome) )*"
+    r"(death|died|dead|deceased|expired|mortality)( (in hospital|in icu|event|flag))?"
 )
 _DISCHARGE = re.compile(
-    r"((patient|hospital|icu|unit) )?discharged?( (?!from (ear|eye|nipple)|of |diagnos|dx).*)?"
+    r"((patient|hospital|icu|unit) )?discharged?"
+    r"( (?!from (the )?(ear|eye|nipple|penis|wound)|of |diagnos|dx|plan|med|teach|educat|instruct).*)?"
 )
+# These only keep a code from being a feature. R99 and 798 are ICD's codes for death of unknown cause.
+_OF_DEATH = re.compile(r"\b(death|died|deceased|expired|autopsy|post ?mortem)\b|^(outcome|r99|798 ?[129])$")
+_OF_ANOTHER = re.compile(r"\b(family|history|fetal|foetal|intrauterine|risk|member|air|gas|volume|co2)\b")
 _SHORT_STAY = 180 * DAY
+_PLACEHOLDER_GAP = 20 * YEAR  # from a date such as 1900-01-01
 
 
-def _says(pattern: re.Pattern[str], raw: RawCode) -> bool:
-    texts = (raw.code, raw.label, raw.domain)
-    return any(pattern.fullmatch(re.sub(r"[\W_]+", " ", text).strip().lower()) for text in texts)
+def _says(test: Callable[[str], object], codes: list[RawCode]) -> np.ndarray:
+    """Whether each code, its label or its domain passes `test`, in lower case and without punctuation."""
+
+    @cache
+    def passes(text: str) -> bool:
+        return bool(test(re.sub(r"[\W_]+", " ", text).strip().lower()))
+
+    return np.array([any(map(passes, (raw.code, raw.label, raw.domain))) for raw in codes], dtype=bool)
 
 
 def endings(codes: list[RawCode]) -> tuple[np.ndarray, np.ndarray]:
     """Which codes record a death, and which a discharge."""
-    death, discharge = (
-        np.array([_says(each, raw) for raw in codes], dtype=bool) for each in (_DEATH, _DISCHARGE)
-    )
-    return death, discharge
+    return _says(_DEATH.fullmatch, codes), _says(_DISCHARGE.fullmatch, codes)
+
+
+def gives_outcome_away(codes: list[RawCode]) -> np.ndarray:
+    """Which codes record or mention the patient's death or discharge."""
+
+    def test(text: str) -> object:
+        mentions = _OF_DEATH.search(text) and not _OF_ANOTHER.search(text)
+        return mentions or _DEATH.fullmatch(text) or _DISCHARGE.fullmatch(text)
+
+    return _says(test, codes)
 
 
 @dataclass(frozen=True)
@@ -42,7 +61,7 @@ class Spans:
 
     @property
     def mostly_short(self) -> bool:
-        """Whether these are stays in hospital, rather than histories in which years may pass between visits."""
+        """Whether these are stays in hospital, not histories with years between visits."""
         lengths = (self.last - self.first)[self.first != NO_TIME]
         return bool(len(lengths) and np.mean(lengths <= _SHORT_STAY) >= 0.9)
 
@@ -92,7 +111,9 @@ def without_wild_times(records: Records, group_of_owner: np.ndarray, spans: Span
     np.minimum.at(second, group[later], time[later])
     np.maximum.at(last_but_one, group[earlier], until[earlier])
     n_later, n_rows = (np.bincount(each, minlength=len(second)) for each in (group[later], group))
-    early = suspect[:-1] & (second - spans.first > gap) & (2 * n_later > n_rows)
+    # Several rows at the first time are a real first day, unless decades follow it.
+    least = np.where(n_rows - n_later == 1, gap, max(gap, _PLACEHOLDER_GAP))
+    early = suspect[:-1] & (second - spans.first > least) & (2 * n_later > n_rows)
     first = np.where(early, second, spans.first)
     late = suspect[:-1] & (last_but_one >= first) & (spans.last - last_but_one > gap)
     return Spans(first, np.where(late, last_but_one, spans.last))
@@ -102,13 +123,15 @@ def overlaps(
     patient: np.ndarray, time: np.ndarray, window_patient: np.ndarray, low: np.ndarray, high: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Every pair of a row and a window of the same patient with `low <= time <= high`."""
+    windows = np.flatnonzero(np.isin(window_patient, patient, kind="table"))
+    window_patient, low, high = window_patient[windows], low[windows], high[windows]
     bounds = np.unique(np.concatenate([low, high + 1]))
 
     def key(patients: np.ndarray, times: np.ndarray) -> np.ndarray:
         return patients.astype(np.int64) * (len(bounds) + 1) + np.searchsorted(bounds, times, side="right")
 
     keys = key(patient, time)
-    order = np.argsort(keys)
+    order = np.argsort(keys, kind="stable")
     begin, end = (np.searchsorted(keys[order], key(window_patient, edge)) for edge in (low, high + 1))
     counts = np.maximum(end - begin, 0)
-    return order[runs(begin, counts)], np.repeat(np.arange(len(low)), counts)
+    return order[runs(begin, counts)], np.repeat(windows, counts)

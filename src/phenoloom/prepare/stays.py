@@ -1,4 +1,4 @@
-"""The units of study: a source's stays, those that its events imply, whole patients, or windows at index times."""
+"""The units of study: a source's stays, those that events imply, patients, or windows at index times."""
 
 from dataclasses import dataclass, replace
 
@@ -32,7 +32,7 @@ class Stays:
     """The units of study, and how the owners of rows lead to them.
 
     `table` has the columns of `columns.TYPES`. `end` is null unless the source says when the stay ended,
-    and `last` is then the time of its last event. A row whose owner has no stay joins its patient's stays by time.
+    and `last` is then the time of its last event. A row whose owner has no stay joins one by time.
     """
 
     table: pa.Table
@@ -40,6 +40,8 @@ class Stays:
     stay_of_owner: np.ndarray  # or -1
     patient_of_owner: np.ndarray  # or -1
     discharge_of_owner: np.ndarray  # when the stay that a row names ended, or `NO_TIME`
+    # The patient, the day before the start, and the end of each stay in the source, whatever the unit.
+    visits: tuple[np.ndarray, ...] = ()
     margin: int = DAY  # how far outside a stay a row still counts
     unit: str = "stay"
     wild_gap: str | None = None
@@ -57,7 +59,7 @@ def find_stays(records: Records, plan: Plan) -> Stays:
     by_patient = records.index is not None and records.index.stay_id is None
     if records.clock == "stay" and (by_patient or (unit == "patient" and (plan.observe or options.step))):
         raise InputError(
-            f"{records.source} has no clock that spans a patient's stays; use --first-stay, or times by stay_id"
+            f"{records.source} has no clock that spans stays; use --first-stay, or times by stay_id"
         )
     stays = _with_patients(stays, records, owners)
     if unit == "stay" or by_patient:
@@ -94,7 +96,7 @@ def _declared(owners: pa.Table, table: pa.Table) -> Stays:
 
 
 def _implied(owners: pa.Table, records: Records) -> Stays:
-    """One stay for each pair of ids. A patient with no stay id has one stay; other rows with none join by time."""
+    """One stay for each pair of ids. A patient with no stay id has one; other such rows join by time."""
     named = flags(owners["stay_id"].is_valid())
     keys = both_ids(owners["patient_id"], owners["stay_id"])
     if not named.all():
@@ -138,7 +140,9 @@ def _with_patients(stays: Stays, records: Records, owners: pa.Table) -> Stays:
     if records.clock == "stay":  # a time means nothing without its stay
         of_owner[stays.stay_of_owner < 0] = -1
     table = _filled(stays.table, records, ("age", "birth", "sex", "site", "split"))
-    return replace(stays, table=table, patient=patient, patient_of_owner=of_owner)
+    opens = np.maximum(times(table, "start"), -NEVER) - DAY
+    visits = (patient, opens, np.asarray(table["end"].fill_null(NEVER)))
+    return replace(stays, table=table, patient=patient, patient_of_owner=of_owner, visits=visits)
 
 
 def _filled(table: pa.Table, records: Records, names: tuple[str, ...]) -> pa.Table:
@@ -151,7 +155,7 @@ def _filled(table: pa.Table, records: Records, names: tuple[str, ...]) -> pa.Tab
 
 
 def _merged(stays: Stays, records: Records, owners: pa.Table) -> Stays:
-    """One unit a patient. Its `last` holds the end of the patient's last stay, and its `end` a known death."""
+    """One unit a patient. Its `last` holds the end of the last stay, and its `end` a known death."""
     ids = _patient_ids(stays, records, owners)
     padded = pa.concat_tables([stays.table, with_nulls(pa.table({"patient_id": ids}))])
     table = summarise(padded, np.concatenate([stays.patient, np.arange(len(ids))]))
@@ -180,8 +184,12 @@ def _timed(stays: Stays, records: Records, plan: Plan) -> Stays:
         end[(end != NO_TIME) & (end - gap > np.maximum(start, spans.last)) & (start != NO_TIME)] = NO_TIME
     if plan.predicting and records.stays is None:
         died, left = (find_spans(records, groups, len(stays), codes) for codes in endings(records.codes))
-        end = np.where(end == NO_TIME, died.first, end)
-        discharged = np.maximum(discharged, left.last)
+        # In a history of years, or before an index time, a discharge does not end what is studied.
+        if wild_gap != "none" and plan.observe and not records.index:
+            end = np.where(end == NO_TIME, left.first, end)
+        else:
+            discharged = np.maximum(discharged, left.last)
+        end = np.where((died.first != NO_TIME) & ((end == NO_TIME) | (died.first < end)), died.first, end)
     end = np.where(
         (end == NO_TIME) & (discharged != NO_TIME) & (discharged + DAY >= spans.last), discharged, end
     )
@@ -189,6 +197,7 @@ def _timed(stays: Stays, records: Records, plan: Plan) -> Stays:
         (start == NO_TIME) | ((stays.unit == "patient") & (spans.first < start))
     )
     start = np.where(from_events, spans.first, start)
+    end = np.where(end == NO_TIME, end, np.maximum(end, start))
     last = np.where(end != NO_TIME, end, np.maximum(spans.last, start))
     table = put(table, start=start, end=end, last=last)
     return replace(stays, table=table, wild_gap=wild_gap)
@@ -217,7 +226,7 @@ def _shifted(stays: Stays, index: Anchors | None, plan: Plan) -> Stays:
 
 
 def _at_index_times(patients: Stays, stays: Stays, index: Anchors, plan: Plan) -> Stays:
-    """One unit for each patient and time in `index`. It takes its outcome from the stay that the time lies in."""
+    """One unit for each patient and time in `index`. Its outcome is that of the stay at that time."""
     assert index.time is not None and index.patient_id is not None
     patient = positions(index.patient_id, patients.table["patient_id"])
     usable = np.flatnonzero((patient >= 0) & (index.time != NO_TIME))

@@ -1,5 +1,7 @@
 """From placed rows to each stay's steps and its events in time order."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pyarrow as pa
 
@@ -10,7 +12,10 @@ from phenoloom.core.limits import MAX_CELLS, MAX_STAY, MAX_STEPS
 from phenoloom.core.ragged import offsets_of
 from phenoloom.core.records import NEVER, NO_TIME
 from phenoloom.prepare.columns import times
+from phenoloom.prepare.placement import Placed
 from phenoloom.prepare.plan import Plan
+
+EVENTS_AT_A_TIME = 250_000  # so that the 64-bit keys of all the events are never held at once
 
 
 def step_bounds(table: pa.Table, plan: Plan, closes: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -51,45 +56,96 @@ def check_steps(steps: np.ndarray, table: pa.Table) -> None:
         )
 
 
+def stay_ranges(offsets: np.ndarray) -> np.ndarray:
+    """The edges of runs of stays that have about `EVENTS_AT_A_TIME` events each."""
+    size = max(EVENTS_AT_A_TIME, int(offsets[-1]) // 200)
+    cuts = np.searchsorted(offsets, np.arange(size, offsets[-1], size))
+    return np.unique([0, *cuts, len(offsets) - 1])
+
+
 def ordered_events(
-    stay: np.ndarray,
-    code: np.ndarray,
+    pieces: list[Placed], position: np.ndarray, bounds: tuple[np.ndarray, np.ndarray], plan: Plan
+) -> tuple[Events, np.ndarray]:
+    """The events sorted by stay, time and code, and each stay's steps.
+
+    `position` gives each code's place in the vocabulary, and `bounds` is from `step_bounds`.
+    """
+    steps, most = bounds[0].copy(), bounds[1]
+    sizes = np.zeros(len(steps), dtype=np.int64)
+    for piece in pieces:
+        np.add.at(sizes, piece.stay, 1)
+    offsets = offsets_of(sizes)
+    codes, first, last = (np.zeros(offsets[-1], dtype=np.int32) for _ in range(3))
+    if all(piece.until is None for piece in pieces):
+        last = first
+    cells = 0
+    for low, high, rows in _by_range(pieces, stay_ranges(offsets)):
+        code, into = position[rows.code], slice(offsets[low], offsets[high])
+        order = _order(rows.stay - low, rows.begin, code)
+        codes[into] = code[order]
+        if not plan.options.step:
+            continue
+        begin, own = rows.begin[order], sizes[low:high]
+        if plan.step:
+            until = None if rows.until is None else rows.until[order]
+            covered = _covered(begin, until, own, steps[low:high], most[low:high], plan)
+        else:
+            covered = _moments(begin, own, steps[low:high])
+        first[into], last[into] = covered
+        cells += int((covered[1] - covered[0]).sum())
+    if cells > MAX_CELLS:
+        raise InputError(
+            f"the events cover {cells:,} steps, and the limit is {MAX_CELLS:,}; give a longer --step"
+        )
+    return Events(offsets, codes, first, last), steps
+
+
+def _by_range(pieces: list[Placed], edges: np.ndarray) -> Iterator[tuple[int, int, Placed]]:
+    """The rows of each range of stays. Empties `pieces`, so that each is freed after its last range."""
+    range_of_stay = np.repeat(np.arange(len(edges) - 1, dtype=np.uint8), np.diff(edges))
+    parts: list[list[Placed]] = [[] for _ in edges[1:]]
+    while pieces:
+        piece = pieces.pop()
+        ranges = range_of_stay[piece.stay]
+        if (ranges[1:] < ranges[:-1]).any():
+            order = np.argsort(ranges, kind="stable")
+            piece, ranges = piece.take(order), ranges[order]
+        cuts = np.searchsorted(ranges, np.arange(len(edges), dtype=np.uint8))
+        for i in np.flatnonzero(np.diff(cuts)):
+            parts[i].append(piece.take(slice(cuts[i], cuts[i + 1])))
+    for low, high, part in zip(edges[:-1].tolist(), edges[1:].tolist(), parts, strict=True):
+        if part:
+            yield low, high, Placed.joined(part)
+            part.clear()
+
+
+def _moments(begin: np.ndarray, sizes: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """One step for each distinct time of a stay. `sizes` counts each stay's events; `steps` is updated."""
+    starts, sizes, filled = offsets_of(sizes)[:-1][sizes > 0], sizes[sizes > 0], sizes > 0
+    moments = np.cumsum(np.diff(begin, prepend=0) != 0)
+    step = moments - np.repeat(moments[starts], sizes)
+    steps[filled] = step[starts + sizes - 1] + 1
+    return step, step
+
+
+def _covered(
     begin: np.ndarray,
     until: np.ndarray | None,
-    bounds: tuple[np.ndarray, np.ndarray],
+    sizes: np.ndarray,
+    steps: np.ndarray,
+    most: np.ndarray,
     plan: Plan,
-) -> tuple[Events, np.ndarray]:
-    """The events sorted by stay, time and code, and each stay's steps. `bounds` is from `step_bounds`."""
-    steps, most = bounds[0].copy(), bounds[1]
-    offsets = offsets_of(np.bincount(stay, minlength=len(steps)))
-    order = _order(stay, begin, code)
-    code = code[order]
-    if not plan.options.step:
-        zeros = np.zeros(len(code), dtype=np.int32)
-        return Events(offsets, code, zeros, zeros), steps
-    stay, begin = np.repeat(np.arange(len(steps), dtype=np.int32), np.diff(offsets)), begin[order]
-    if not plan.step:  # one step for each distinct time
-        moments = np.cumsum(
-            (np.diff(begin, prepend=-1) != 0) | (np.diff(stay, prepend=-1) != 0), dtype=np.int32
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each event's first and last step. A stay's `steps` grow, up to `most`, to hold its events."""
+    starts, filled, final = offsets_of(sizes)[:-1][sizes > 0], sizes > 0, np.repeat(most - 1, sizes)
+    first = last = np.minimum(begin // plan.step, final)
+    if until is not None:
+        # In a window, an order with no stop runs as long as one whose stop lies after it.
+        last = np.where(
+            until == NEVER, final if plan.observe else first, np.minimum(until // plan.step, final)
         )
-        first = moments - moments[offsets[stay]]
-        np.maximum.at(steps, stay, first + np.int64(1))
-        return Events(offsets, code, first, first), steps
-    first = last = np.minimum(begin // plan.step, most[stay] - 1)
-    if until is not None:
-        until = until[order]
-        last = np.where(until == NEVER, first, np.minimum(until // plan.step, most[stay] - 1))
-    np.maximum.at(steps, stay, last + 1)
-    if until is not None:
-        if plan.observe:  # as long as an order whose stop lies after the window
-            steps[stay[until == NEVER]] = most[stay[until == NEVER]]
-        last = np.where(until == NEVER, steps[stay] - 1, last)
-        if (cells := int((last - first + 1).sum())) > MAX_CELLS:
-            raise InputError(
-                f"the events cover {cells:,} steps, and the limit is {MAX_CELLS:,}; give a longer --step"
-            )
-    first = first.astype(np.int32)
-    return Events(offsets, code, first, first if until is None else last.astype(np.int32)), steps
+    steps[filled] = np.maximum(steps[filled], np.maximum.reduceat(last, starts) + 1)
+    return first, last if until is None else np.where(until == NEVER, np.repeat(steps - 1, sizes), last)
 
 
 def _order(stay: np.ndarray, begin: np.ndarray, code: np.ndarray) -> np.ndarray:

@@ -1,20 +1,21 @@
 """From a cohort to a vocabulary, and to the matrices and sequences that models take."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
-from phenoloom.core.cohort import Cohort, Flow
+from phenoloom.core.cohort import Cohort, Events, Flow
 from phenoloom.core.errors import InputError
 from phenoloom.core.limits import MAX_CODES
-from phenoloom.core.ragged import offsets_of, runs
+from phenoloom.core.ragged import offsets_of, owners, runs
 from phenoloom.core.sequences import Sequences
 from phenoloom.core.vocabulary import DRUG_DOMAINS, Vocabulary
+from phenoloom.prepare.steps import stay_ranges
 
 # Kim et al. 2017: the least share of patients for a diagnosis and for a drug, and the cap on counts.
 _KIM_DIAGNOSIS_SHARE, _KIM_DRUG_SHARE, _KIM_CAP = 0.05, 0.10, 10
-_EVENTS_AT_A_TIME = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -29,16 +30,12 @@ class Coverage:
 
 
 def learn_vocabulary(cohort: Cohort) -> Vocabulary:
-    """The codes that enough of these patients have, sorted by domain and code. Give it training stays only."""
+    """The codes that enough of these patients have, sorted by domain and code. Give it training stays."""
     options, patient = cohort.options, cohort.patients
-    by_stay = _counts(cohort.events.offsets, cohort.events.code, len(cohort.codes))
     n_patients = int(patient.max(initial=-1)) + 1
-    if n_patients < len(cohort):
-        by_stay = (
-            sparse.csr_array((np.ones(len(patient), np.float32), (patient, np.arange(len(patient)))))
-            @ by_stay
-        )
-    patients = np.bincount(by_stay.indices, minlength=len(cohort.codes))
+    stays = np.arange(len(patient), dtype=np.int32)
+    own = sparse.csr_array((np.ones(len(patient), bool), (patient, stays)), (n_patients, len(patient)))
+    patients = _tally((own @ _entries(cohort, bool)).indices, len(cohort.codes))
     least = np.full(len(patients), float(max(options.min_patients, 1)))
     if options.preset:
         shares = [
@@ -61,47 +58,62 @@ def learn_vocabulary(cohort: Cohort) -> Vocabulary:
 
 
 def code_sequences(cohort: Cohort, vocabulary: Vocabulary) -> tuple[np.ndarray, np.ndarray]:
-    """Each stay's codes in time order, as positions in the vocabulary: stay i owns `offsets[i]:offsets[i + 1]`."""
-    codes = vocabulary.locate(cohort.codes).astype(np.int32)[cohort.events.code]
-    inside = codes >= 0
-    return offsets_of(inside)[cohort.events.offsets], codes[inside]
+    """Offsets, and each stay's codes in time order as positions in the vocabulary."""
+    position = vocabulary.locate(cohort.codes).astype(np.int32)
+    sizes, codes = [], []
+    for events in _in_pieces(cohort.events):
+        code = position[events.code]
+        sizes.append(np.diff(offsets_of(code >= 0)[events.offsets]))
+        codes.append(code[code >= 0])
+    return offsets_of(np.concatenate(sizes)), np.concatenate(codes)
 
 
 def to_matrices(cohort: Cohort, vocabulary: Vocabulary) -> dict[str, sparse.csr_array]:
-    """One (stays, codes) matrix a domain: 0 or 1, or under the kim2017 preset counts up to 10."""
-    counts = _counts(*code_sequences(cohort, vocabulary), len(vocabulary))
-    np.minimum(counts.data, _KIM_CAP if cohort.options.preset else 1, out=counts.data)
-    return {domain: counts[:, members] for domain, members in vocabulary.by_domain().items()}
+    """One (stays, codes) matrix a domain, of 0 or 1.
+
+    Under the kim2017 preset drugs are counted up to 10, which is then also the cap on each co-occurrence.
+    """
+    position, entries = vocabulary.locate(cohort.codes).astype(np.int32), _entries(cohort, np.float32)
+    known = np.flatnonzero(position >= 0).astype(np.int32)
+    into = sparse.csr_array(
+        (np.ones(len(known), np.float32), (known, position[known])), (len(position), len(vocabulary))
+    )
+    matrices = {}
+    for domain, members in vocabulary.by_domain().items():
+        counts = matrices[domain] = entries @ into[:, members]
+        counts.sort_indices()
+        cap = _KIM_CAP if cohort.options.preset and domain in DRUG_DOMAINS else 1
+        np.minimum(counts.data, cap, out=counts.data)
+    return matrices
 
 
 def to_sequences(cohort: Cohort, vocabulary: Vocabulary) -> Sequences:
     """Stays x codes x steps, with 1 on every step that an event covers."""
-    position, offsets = vocabulary.locate(cohort.codes), cohort.events.offsets
+    position = vocabulary.locate(cohort.codes)
     lengths = cohort.stays["steps"].to_numpy().astype(np.int32)
-    longest = int(lengths.max(initial=1))
-    # In pieces, so that the 64-bit keys of all the cells are never held at once.
-    cuts = np.searchsorted(offsets, np.arange(_EVENTS_AT_A_TIME, offsets[-1], _EVENTS_AT_A_TIME))
+    # A cell's key holds its stay, code and step in separate bits, so that one sort orders all three.
+    step_bits, code_bits = int(lengths.max(initial=1)).bit_length(), len(vocabulary).bit_length()
     sizes, codes, steps = [], [], []
-    for rows in np.split(np.arange(len(cohort)), cuts):
-        events = cohort.events.take(rows)
+    for events in _in_pieces(cohort.events):
         code = position[events.code]
-        starts = (np.repeat(np.arange(len(rows)), np.diff(events.offsets)) * len(vocabulary) + code) * longest
-        cells = runs(
-            starts + events.first_step, np.where(code >= 0, events.last_step - events.first_step + 1, 0)
-        )
+        cells = (((owners(events.offsets) << code_bits) + code) << step_bits) + events.first_step
+        covered = np.where(code >= 0, events.last_step - events.first_step + 1, 0)
+        cells = runs(cells, covered) if covered.max(initial=0) > 1 else cells[code >= 0]
         cells.sort()
-        pair, step = np.divmod(cells[np.diff(cells, prepend=-1) > 0], longest)
-        stay, code = np.divmod(pair, len(vocabulary))
-        sizes.append(np.bincount(stay, minlength=len(rows)))
-        codes.append(code.astype(np.int32))
-        steps.append(step.astype(np.int32))
+        cells = cells[np.diff(cells, prepend=-1) > 0]
+        sizes.append(
+            np.diff(np.searchsorted(cells, np.arange(len(events.offsets)) << (code_bits + step_bits)))
+        )
+        codes.append(((cells >> step_bits) & (2**code_bits - 1)).astype(np.uint16))
+        steps.append((cells & (2**step_bits - 1)).astype(np.uint16))
     offsets = offsets_of(np.concatenate(sizes))
-    values = np.ones(offsets[-1], dtype=np.float32)
-    return Sequences(offsets, np.concatenate(codes), np.concatenate(steps), values, lengths, len(vocabulary))
+    code, step = (np.concatenate(pieces, dtype=np.int32) for pieces in (codes, steps))
+    del codes, steps
+    return Sequences(offsets, code, step, np.ones(offsets[-1], dtype=np.float32), lengths, len(vocabulary))
 
 
 def coverage(cohort: Cohort, vocabulary: Vocabulary) -> Coverage:
-    rows = np.bincount(cohort.events.code, minlength=len(cohort.codes))
+    rows = _tally(cohort.events.code, len(cohort.codes))
     known = vocabulary.locate(cohort.codes) >= 0
     inside, outside = rows[known], rows[~known]
     found = int(np.count_nonzero(inside))
@@ -117,10 +129,20 @@ def final_flow(cohort: Cohort, vocabulary: Vocabulary) -> Flow:
     return replace(cohort.flow, rows_dropped=cohort.flow.rows_dropped | reason)
 
 
-def _counts(offsets: np.ndarray, codes: np.ndarray, n_codes: int) -> sparse.csr_array:
-    offsets = offsets.astype(np.int32 if len(codes) < 2**31 else np.int64)
-    counts = sparse.csr_array(
-        (np.ones(len(codes), np.float32), codes.copy(), offsets), shape=(len(offsets) - 1, n_codes)
-    )
-    counts.sum_duplicates()
+def _entries(cohort: Cohort, kind: type) -> sparse.csr_array:
+    """A 1 for each event, in (stays, the cohort's codes). A product with it sums repeats without a sort."""
+    code = cohort.events.code
+    offsets = cohort.events.offsets.astype(np.int32 if len(code) < 2**31 else np.int64)
+    return sparse.csr_array((np.ones(len(code), kind), code, offsets), (len(cohort), len(cohort.codes)))
+
+
+def _in_pieces(events: Events) -> Iterator[Events]:
+    edges = stay_ranges(events.offsets)
+    return (events.between(low, high) for low, high in zip(edges, [*edges[1:], edges[-1]], strict=True))
+
+
+def _tally(codes: np.ndarray, n_codes: int) -> np.ndarray:
+    """`bincount` without its 64-bit copy of `codes`."""
+    counts = np.zeros(n_codes, dtype=np.int64)
+    np.add.at(counts, codes, 1)
     return counts

@@ -41,10 +41,19 @@ class TimeReader:
     def __init__(self, clock: Clock, table: Table, types: dict[str, str]) -> None:
         self._clock, self._table, self._types = clock, table, types
         self._waiting: list[_Waiting] = []
-        self._has_dates = False
+        self._kinds: set[ClockKind] = set()
 
-    def select(self, column: str) -> str:
-        """The SQL for one time column: its value, whether it is a bare date, and any text left unread."""
+    def select(self, query: str, others: list[str], columns: list[str]) -> str:
+        """`query` with each time column as its value, whether it is a bare date, and any text left unread."""
+        values, cells = ["*"], list(others)
+        for column in columns:
+            value, dated, text = self._cells(column)
+            values.append(f'{value} AS "{column} value"')
+            cells += [f'"{column} value"', f'coalesce({dated}, false) AS "{column} dated"']
+            cells.append(f'{text} AS "{column} text"')
+        return f"SELECT {', '.join(cells)} FROM (SELECT {', '.join(values)} FROM ({query}))"
+
+    def _cells(self, column: str) -> tuple[str, str, str]:
         kind, cell = self._types[column], f'"{column}"'
         if kind == "VARCHAR":
             # A cast would drop a zone without applying it, so only zoneless shapes take this path.
@@ -59,10 +68,7 @@ class TimeReader:
             dated, text = str(kind == "DATE"), "NULL::BOOLEAN"
         else:
             value, dated, text = f"({cell} * {self._clock.unit}::DOUBLE)::BIGINT", "false", "NULL::BOOLEAN"
-        return (
-            f'{value} AS "{column} value", coalesce({dated}, false) AS "{column} dated", '
-            f'{text} AS "{column} text"'
-        )
+        return value, dated, text
 
     def read(
         self, batch: pa.RecordBatch, column: str, rows_before: int, kept: np.ndarray | None = None
@@ -71,8 +77,10 @@ class TimeReader:
         value, dated, text = (batch[f"{column} {part}"] for part in ("value", "dated", "text"))
         if kept is not None:
             value, dated, text = (array.take(kept) for array in (value, dated, text))
-        kind = self._types[column]
-        self._has_dates |= value.null_count < len(value) and kind.startswith(("VARCHAR", "DATE", "TIME"))
+        if value.null_count < len(value):
+            self._kinds.add(
+                "calendar" if self._types[column].startswith(("VARCHAR", "DATE", "TIME")) else "number"
+            )
         values = value.fill_null(NO_TIME).to_numpy(zero_copy_only=False, writable=True)
         flags = dated.to_numpy(zero_copy_only=False, writable=True)
         if text.null_count < len(text):
@@ -82,8 +90,8 @@ class TimeReader:
 
     def settle(self) -> None:
         """Parse the spellings that waited, now that all of them can vote on the order of day and month."""
-        if self._has_dates:
-            self._expect("calendar")
+        for kind in sorted(self._kinds):
+            self._expect(kind)
         if not self._waiting:
             return
         spellings = pa.concat_arrays([waiting.texts.dictionary for waiting in self._waiting])
@@ -115,7 +123,7 @@ class TimeReader:
             self._refuse(
                 abs(scaled) > NEVER / 4, texts, "is too large; say what 1 means, as in --time-unit 1s"
             )
-            self._clock.kind = self._clock.kind or "number"
+            self._expect("number")
             return np.where(blank, NO_TIME, scaled.round().astype(np.int64)), np.zeros(len(texts), bool)
 
         spellings, order = Spellings(texts), self._clock.date_order
@@ -131,9 +139,10 @@ class TimeReader:
         return readings[0], spellings.dated & ~blank
 
     def _expect(self, kind: ClockKind) -> None:
-        if self._clock.kind not in (None, kind):
-            raise InputError(f"{self._table.place} has dates, but the other times are plain numbers")
-        self._clock.kind = kind
+        known = self._clock.kind = self._clock.kind or kind
+        if (known == "calendar") != (kind == "calendar"):
+            here, there = ("dates", "plain numbers")[:: 1 if kind == "calendar" else -1]
+            raise InputError(f"{self._table.place} has {here} as times, but the other times are {there}")
 
     def _refuse(self, faulty: np.ndarray, texts: pa.Array, fault: str) -> None:
         if faulty.any():

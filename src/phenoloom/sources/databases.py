@@ -2,7 +2,7 @@
 
 import re
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import cache, partial
 from pathlib import Path
@@ -22,7 +22,8 @@ _LISTING = (
     "WHERE table_schema NOT IN ('pg_catalog', 'information_schema')"
 )
 # A database's tables as (schema, name), and a function that gives one of them a name in our session.
-Listing = tuple[list[tuple[str, str]], Callable[[str, str], str]]
+# That function is told which columns will be used, or None to fetch no rows.
+Listing = tuple[list[tuple[str, str]], Callable[[str, str, Collection[str] | None], str]]
 
 
 def is_url(data: object) -> bool:
@@ -69,15 +70,21 @@ def database_store(session: Session, url: str, stack: ExitStack) -> Store:
         tables, fetch = _duckdb(session, path) if scheme == "duckdb" else _sqlite(session, path, stack)
 
     @cache
-    def opened(schema: str, table: str) -> Table:
+    def opened(schema: str, table: str, wanted: frozenset[str] | None) -> Table:
         with reading(where := f"table {table} of {place}"):
-            return as_table(session, where, fetch(schema, table))
+            return as_table(session, where, fetch(schema, table, wanted))
 
-    def open_table(schema: str, table: str, _expected: object) -> Table:
-        return opened(schema, table)
+    def open_table(schema: str, table: str, expected: Collection[str]) -> Table:
+        return opened(schema, table, frozenset(expected))
 
     entries = [
-        Entry(plain_name(table), f"{schema}.{table}", partial(open_table, schema, table), (schema,))
+        Entry(
+            plain_name(table),
+            f"{schema}.{table}",
+            partial(open_table, schema, table),
+            (schema,),
+            heading=partial(opened, schema, table, None),
+        )
         for schema, table in sorted(tables)
         if plain_name(schema) in ours.get("schema", [plain_name(schema)])
         and plain_name(table) in ours.get("table", [plain_name(table)])
@@ -89,7 +96,13 @@ def _duckdb(session: Session, path: Path) -> Listing:
     with reading(str(path)):
         session.db.execute(f"ATTACH {literal(path)} AS kept (READ_ONLY, TYPE duckdb)")
         tables = session.db.execute(f"{_LISTING} AND table_catalog = 'kept'").fetchall()
-    return tables, lambda schema, table: f"kept.{name(schema)}.{name(table)}"
+    return tables, lambda schema, table, _: f"kept.{name(schema)}.{name(table)}"
+
+
+def _select(relation: str, cells: dict[str, str], wanted: Collection[str] | None) -> str:
+    """A query for the wanted columns only: the others, such as names and notes, never leave the database."""
+    chosen = [cell for column, cell in cells.items() if wanted is None or plain_name(column) in wanted]
+    return f"SELECT {', '.join(chosen or ['1'])} FROM {relation}" + " LIMIT 0" * (wanted is None)
 
 
 def _copied(session: Session, stream: pa.RecordBatchReader) -> str:
@@ -109,8 +122,9 @@ def _sqlite(session: Session, path: Path, stack: ExitStack) -> Listing:
     except sqlite3.Error as error:
         raise InputError(f"cannot read {path} as SQLite: {error}") from None
 
-    def fetch(_schema: str, table: str) -> str:
-        cursor = db.execute(f"SELECT * FROM {name(table)}")
+    def fetch(_schema: str, table: str, wanted: Collection[str] | None) -> str:
+        columns = [row[0] for row in db.execute("SELECT name FROM pragma_table_info(?)", (table,))]
+        cursor = db.execute(_select(name(table), {column: name(column) for column in columns}, wanted))
         schema = pa.schema([(column[0], pa.string()) for column in cursor.description])
         batches = (
             pa.record_batch(list(map(text_column, zip(*rows, strict=True))), schema=schema)
@@ -144,18 +158,18 @@ def _postgresql(session: Session, url: str, place: str, stack: ExitStack) -> Lis
         cursor.execute(_LISTING)
         tables = cursor.fetchall()
 
-    def fetch(schema: str, table: str) -> str:
+    def fetch(schema: str, table: str, wanted: Collection[str] | None) -> str:
         with asking():
             cursor.execute(
                 "SELECT column_name::text, data_type::text FROM information_schema.columns "
                 "WHERE table_schema = $1 AND table_name = $2 ORDER BY ordinal_position",
                 (schema, table),
             )
-            cells = [
-                name(column) + ("" if re.match("timestamp|date|double|real", kind) else "::text")
+            cells = {
+                column: name(column) + ("" if re.match("timestamp|date|double|real", kind) else "::text")
                 for column, kind in cursor.fetchall()
-            ]
-            cursor.execute(f"SELECT {', '.join(cells)} FROM {name(schema)}.{name(table)}")
+            }
+            cursor.execute(_select(f"{name(schema)}.{name(table)}", cells, wanted))
             return _copied(session, cursor.fetch_record_batch())
 
     return tables, fetch

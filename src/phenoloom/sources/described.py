@@ -160,7 +160,8 @@ class DescribedSource:
         with reading(table.place):
             rows = self._session.db.execute(
                 f"""SELECT c, string_agg(a, '+' ORDER BY l, a), string_agg(l, ' + ' ORDER BY l, a) FROM (
-                    SELECT DISTINCT {section["code"]} AS c, {section["ancestor"]} AS a, {section["label"]} AS l
+                    SELECT DISTINCT {section["code"]} AS c, {section["ancestor"]} AS a,
+                        {section["label"]} AS l
                     FROM ({table.query}) WHERE {section["code"]} IN (SELECT * FROM {wanted})
                     AND (lower({section["level"]}) IN ({levels}) OR {section["ancestor"]} IN ({levels}))
                 ) GROUP BY c"""

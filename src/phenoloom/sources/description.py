@@ -1,4 +1,4 @@
-"""A source as data: the TOML form that `docs/describing-a-source.md` explains."""
+"""A source as data: the TOML form that `docs/data-sources.md` explains."""
 
 import re
 import tomllib
@@ -121,9 +121,10 @@ def _parse(text: str, origin: str) -> Description:
         _refuse_unknown(entry.get("measures", {}), _library("findings"), f"{origin}: there is no measure")
     if sections.get("clock", "stay") != "stay":
         raise InputError(f'{origin}: clock can only be "stay"; leave it out for dates')
-    code = re.sub(r"(?m)^\s*#.*|'[^'\n]*'", "", text)
     return Description(
-        sections.get("title", origin), sections, frozenset(re.findall(r"\w+", code.casefold()))
+        sections.get("title", origin),
+        sections,
+        frozenset(re.findall(r"\w+", str(sections).replace("\\n", " ").casefold())),
     )
 
 

@@ -11,9 +11,9 @@ from phenoloom.core.options import DataOptions
 from phenoloom.core.records import RawCode, Records
 from phenoloom.core.vocabulary import DRUG_DOMAINS
 from phenoloom.sources.scan import EMPTY_ROW, Scanner, closing_time
-from phenoloom.sources.session import literal, name, plain_name
+from phenoloom.sources.session import literal, name, plain_name, reading
 from phenoloom.sources.side_tables import ID_NAMES, TIME_NAMES, find_columns, outcome_values
-from phenoloom.sources.stores import Entry, Store, Table
+from phenoloom.sources.stores import Entry, Store, Table, with_numbers
 
 # Each column with the other names under which it is recognised.
 COLUMNS = {
@@ -39,6 +39,7 @@ _FIELDS = {
     "discharge_time": "discharged",
 }
 _OF_THE_STAY = ("admitted", "discharged", "age", "sex", "site", "split", "outcome")
+_IDS, _TIMES = ("patient_id", "stay_id", "code"), ("time", "end_time", "recorded_time")
 _ONE_DOMAIN = "event"
 
 
@@ -46,8 +47,10 @@ def read_event_tables(scanner: Scanner, store: Store, options: DataOptions, outc
     """`outcome` names a column of the table itself, if the outcome is not in a file."""
     if unknown := [key for key in options.columns if key not in (*COLUMNS, "outcome")]:
         raise InputError(f"--columns can name {', '.join(COLUMNS)} and outcome, not {unknown[0]}")
-    tables, skipped = _event_tables(store, options)
-    families = {entry.family for entry, _, _ in tables if not entry.family.isdigit()}
+    expected = {*COLUMNS, *(each for names in COLUMNS.values() for each in names)}
+    expected |= {*map(plain_name, options.columns.values()), outcome or "code"}
+    tables, skipped = _event_tables(store, options, expected)
+    families = {entry.family for entry, _, _ in tables}
     plans = []
     for entry, table, columns in tables:
         fields = {_FIELDS.get(key, key): name(column) for key, column in columns.items()}
@@ -60,11 +63,14 @@ def read_event_tables(scanner: Scanner, store: Store, options: DataOptions, outc
             fields["outcome"] = name(outcome)
         if "domain" not in fields and len(families) > 1:
             fields["domain"] = literal(entry.family)
-        plans.append((table, fields, columns))
+        plans.append((entry.open(expected) if entry.heading else table, fields, columns))
     attributes = [key for key in _OF_THE_STAY if any(key in fields for _, fields, _ in plans)]
     scanner.owner_fields += tuple(attributes)
     for table, fields, columns in plans:
         fields["drop"] = f"CASE WHEN {fields['patient_id']} IS NULL THEN 'no patient id' END"
+        ids, times = ([columns[key] for key in keys if key in columns] for keys in (_IDS, _TIMES))
+        with reading(table.place):
+            table = with_numbers(scanner.session, table, ids, times)
         scanner.events(table, fields, _judge(columns))
     codes, owners = list(scanner.codes), scanner.owners()
     if not codes:
@@ -88,7 +94,7 @@ def read_event_tables(scanner: Scanner, store: Store, options: DataOptions, outc
 
 
 def _event_tables(
-    store: Store, options: DataOptions
+    store: Store, options: DataOptions, expected: Collection[str]
 ) -> tuple[list[tuple[Entry, Table, dict[str, str]]], list[str]]:
     """The tables that hold events with their columns, and the names of the other tables."""
     named = [options.outcome, options.index_time, *options.group.values()]
@@ -96,11 +102,15 @@ def _event_tables(
     entries = list({(entry.folders, entry.name): entry for entry in store.entries}.values())
     if len({entry.path for entry in entries}) > 1:
         entries = [entry for entry in entries if not entry.path or entry.path.resolve() not in aside]
-    expected = {*COLUMNS, *(each for names in COLUMNS.values() for each in names)}
-    expected |= set(map(plain_name, options.columns.values()))
-    tables, others = [], []
+    tables, others, unread = [], [], []
     for entry in entries:
-        table = entry.open(expected)
+        try:
+            table = entry.peek(expected)
+        except InputError:
+            if len(entries) == 1 or not entry.place.lower().endswith(".txt"):
+                raise
+            unread.append(entry.name)  # notes that lie beside the tables
+            continue
         columns = find_columns(table, COLUMNS, options)
         if "patient_id" in columns and "code" in columns:
             tables.append((entry, table, columns))
@@ -128,7 +138,7 @@ def _event_tables(
             raise InputError(
                 f"{table.place} has no column {column}; its columns are {_listed(table.columns)}"
             )
-    return tables, [entry.name for entry, _, _ in others]
+    return tables, [entry.name for entry, _, _ in others] + unread
 
 
 def _listed(columns: Collection[str]) -> str:
@@ -150,6 +160,8 @@ def _judge(columns: Mapping[str, str]) -> Callable[[RawCode, str], tuple[RawCode
             return raw, EMPTY_ROW  # the header again, where files were joined
         if zero_is_unmapped and not raw.code.strip("0"):
             return raw, "no code"
+        if raw.code == "MEDS_BIRTH":  # it would open every window at birth
+            return raw, "a birth"
         domain = raw.domain.casefold() or _ONE_DOMAIN
         icd = re.fullmatch(r"(?i)(?:icd[-_ ]?)?(9|10)(?:[-_ ]?cm)?", raw.system)
         return RawCode(domain, domain, f"ICD{icd[1]}" if icd else raw.system, raw.code, raw.label, ""), reason
@@ -162,9 +174,8 @@ def _typed(scanner: Scanner, owners: pa.Table, place: str) -> pa.Table:
     renamed = {"admitted": "start", "discharged": "end"}
     fields = {renamed.get(key, key): name(key) for key in owners.column_names}
     if "age" in fields:
-        fields["age"] = (
-            r"try_cast(replace(regexp_extract(age, '\d+([.,]\d+)?'), ',', '.') AS DOUBLE) + (age LIKE '>%')::INTEGER"
-        )
+        years = r"try_cast(replace(regexp_extract(age, '\d+([.,]\d+)?'), ',', '.') AS DOUBLE)"
+        fields["age"] = f"{years} + (age LIKE '>%')::INTEGER"
     table = Table(f"the stays of {place}", f"SELECT * FROM {scanner.session.register(owners)}", [])
     typed = scanner.small_table(table, fields, ("start", "end"))
     columns = dict(zip(typed.column_names, typed.columns, strict=True))

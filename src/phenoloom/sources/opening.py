@@ -36,8 +36,8 @@ def open_records(
     if options.date_order not in (None, "dmy", "mdy"):
         raise InputError(f"--date-order takes dmy or mdy, not {options.date_order!r}")
     with open_session(options.encoding) as session, ExitStack() as stack:
-        store = _open_store(session, data, stack)
-        description = _recognise(store, options.source)
+        store = open_store(session, data, stack)
+        description = recognise(store, options.source)
         own = description.sections if description else {}
         unit = duration(own.get("time_unit") or options.time_unit or "1d", "--time-unit")
         scanner = Scanner(session, Clock(unit, options.date_order, own.get("clock")), progress=progress)
@@ -82,7 +82,7 @@ def _name_or_file(options: DataOptions, source: DescribedSource | None) -> tuple
     if plain_name(given) in known:
         return plain_name(given), None
     if computed := re.fullmatch(COMPUTED_OUTCOME, given):  # nobody is readmitted after a death
-        return ("mortality" if source and computed[1].lower() == "readmission" else None), None
+        return ("mortality" if "mortality" in known and computed[1].lower() == "readmission" else None), None
     if Path(given).exists() or re.search(r"[./\\]", given):
         return None, given
     if source:
@@ -91,7 +91,8 @@ def _name_or_file(options: DataOptions, source: DescribedSource | None) -> tuple
     return plain_name(given), None
 
 
-def _open_store(session: Session, data: Any, stack: ExitStack) -> Store:
+def open_store(session: Session, data: Any, stack: ExitStack) -> Store:
+    """The tables of a path, URL or frame. `stack` closes a database's connection."""
     if not isinstance(data, str | os.PathLike):
         return frame_store(session, data)
     if is_url(data) and not os.path.exists(data):  # noqa: PTH110
@@ -106,7 +107,7 @@ def _open_store(session: Session, data: Any, stack: ExitStack) -> Store:
     return file_store(session, path)
 
 
-def _recognise(store: Store, source: str | None) -> Description | None:
+def recognise(store: Store, source: str | None) -> Description | None:
     """The description that fits the tables, or None for an event table."""
     if source:
         return None if plain_name(source) in ("events", "event_table", "table") else load_description(source)
@@ -134,7 +135,7 @@ def _lacking(store: Store, description: Description) -> str:
     for table, columns in description.section("recognise").items():
         if not (entries := store.find(table)):
             return f"table {table}"
-        found = entries[0].open(description.words).columns
+        found = entries[0].peek(description.words).columns
         if missing := [column for column in columns if column not in found]:
             return f"column {missing[0]} in {table}"
     return ""

@@ -1,7 +1,7 @@
-"""The one reader: a single pass over each table, which leaves numbers for rows and text for distinct values."""
+"""The one reader: one pass over each table leaves numbers for rows and text for distinct values."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,12 +14,13 @@ from phenoloom.core.errors import InputError
 from phenoloom.core.limits import MAX_CODES_READ
 from phenoloom.core.records import NEVER, NO_TIME, RawCode, Rows
 from phenoloom.sources.clock import Clock, TimeReader
+from phenoloom.sources.distinct import JOINT, at_least, distinct_rows, runs_of_rows
 from phenoloom.sources.session import Session, name, reading
 from phenoloom.sources.stores import Table
 
-BATCH_ROWS = 1_000_000
+BATCH_ROWS = 100_000
 EMPTY_ROW = "empty"  # a reason to drop that is not counted, since such a line is no row
-_JOINT = "\x1f"
+_OWNERS_HELD = 2_000_000  # before those of several batches are merged
 _CODE_FIELDS = ("drop", "timing", "domain", "system", "code", "label")
 _TIME_FIELDS = ("time", "end", "known", "cancelled")
 
@@ -39,7 +40,8 @@ class Scanner:
     codes: dict[RawCode, int] = field(default_factory=dict)
     batches: list[Rows] = field(default_factory=list)
     dropped: Counter[str] = field(default_factory=Counter)
-    _owners: list[pa.Array] = field(default_factory=list)
+    _owners: pa.Array = field(default_factory=lambda: pa.array([], pa.large_string()))
+    _unmerged: list[tuple[Rows, pa.Array]] = field(default_factory=list)
 
     def events(
         self,
@@ -56,23 +58,24 @@ class Scanner:
         """
         code_fields = [key for key in _CODE_FIELDS if key in fields]
         time_fields = [key for key in _TIME_FIELDS if key in fields]
-        owner = _joined([key if key in fields else None for key in self.owner_fields])
-        keys = f"{owner} AS owner, {_joined(list(code_fields))} AS coded"
+        keys = [*code_fields, *(key for key in self.owner_fields if key in fields)]
+        verdicts: dict[str, int | str] = {}
         first, rows_before = len(self.batches), 0
         with reading(table.place):
             times, batches = self._stream(table, fields, keys, time_fields)
-            for batch in batches:
-                coded = batch["coded"].dictionary_encode()
-                code = self._positions(coded, code_fields, judge, table)
+            for batch in at_least(batches, BATCH_ROWS):
+                code = self._positions(batch.select(code_fields), judge, verdicts, table)
                 kept = np.flatnonzero(code >= 0) if code.min() < 0 else None
-                owners = (batch["owner"] if kept is None else batch["owner"].take(kept)).dictionary_encode()
-                rows = Rows(owners.indices.to_numpy(), code if kept is None else code[kept])
+                owner, owners = self._owners_of(batch, kept)
+                rows = Rows(owner, code if kept is None else code[kept])
                 read = {key: times.read(batch, key, rows_before, kept) for key in time_fields}
                 rows.time, rows.dated = read.get("time", (None, None))
                 rows.end, rows.end_dated = read.get("end", (None, None))
                 rows.known, rows.cancelled = (read.get(key, (None,))[0] for key in ("known", "cancelled"))
                 self.batches.append(rows)
-                self._owners.append(owners.dictionary)
+                self._unmerged.append((rows, owners))
+                if sum(len(own) for _, own in self._unmerged) > max(_OWNERS_HELD, 2 * len(self._owners)):
+                    self._merge_owners()
                 rows_before += len(batch)
                 if self.progress:
                     share = min(max(self.session.db.query_progress() / 100, 0), 1)
@@ -96,7 +99,7 @@ class Scanner:
         timed = [key for key in fields if key in time_fields]
         plain = [key for key in fields if key not in time_fields]
         with reading(table.place):
-            times, batches = self._stream(table, fields, ", ".join(map(name, plain)), timed)
+            times, batches = self._stream(table, fields, plain, timed)
             whole = batches.read_all().combine_chunks()
         columns = {key: _trimmed(whole[key].combine_chunks()) for key in plain}
         batch = pa.record_batch(
@@ -110,40 +113,55 @@ class Scanner:
 
     def owners(self) -> pa.Table:
         """The distinct owners. From here on, each row's `owner` is a position in this table."""
-        keys = pa.chunked_array(self._owners, pa.string()).cast(pa.large_string()).combine_chunks()
-        distinct, done = keys.dictionary_encode(), 0
-        positions = distinct.indices.to_numpy()
-        for rows, own in zip(self.batches, self._owners, strict=True):
-            rows.owner = positions[done : done + len(own)][rows.owner]
-            done += len(own)
-        self._owners = []
-        parts = pc.split_pattern(distinct.dictionary.cast(pa.string()), _JOINT)
+        self._merge_owners()
+        parts = pc.split_pattern(self._owners.cast(pa.string()), JOINT)
         return pa.table({key: _trimmed(pc.list_element(parts, i)) for i, key in enumerate(self.owner_fields)})
 
+    def _owners_of(self, batch: pa.RecordBatch, kept: np.ndarray | None) -> tuple[np.ndarray, pa.Array]:
+        blank = pa.nulls(len(batch), pa.int8())
+        columns = [batch[key] if key in batch.column_names else blank for key in self.owner_fields]
+        return runs_of_rows(columns if kept is None else [column.take(kept) for column in columns])
+
+    def _merge_owners(self) -> None:
+        """Number the owners of the latest batches as one. Those merged before keep their numbers."""
+        added = [own.cast(pa.large_string()) for _, own in self._unmerged]
+        distinct, done = pa.concat_arrays([self._owners, *added]).dictionary_encode(), len(self._owners)
+        positions = distinct.indices.to_numpy()
+        for rows, own in self._unmerged:
+            rows.owner = positions[done : done + len(own)][rows.owner]
+            done += len(own)
+        self._owners, self._unmerged = distinct.dictionary, []
+
     def _stream(
-        self, table: Table, fields: Mapping[str, str], keys: str, time_fields: list[str]
+        self, table: Table, fields: Mapping[str, str], keys: list[str], time_fields: list[str]
     ) -> tuple[TimeReader, pa.RecordBatchReader]:
+        # Two steps, so that a field's name never hides a column of the same name from another field.
         named = ", ".join(f"{sql} AS {name('field ' + key)}" for key, sql in fields.items())
         renamed = ", ".join(f"{name('field ' + key)} AS {name(key)}" for key in fields)
         query = f"SELECT {renamed} FROM (SELECT {named} FROM ({table.query}))"
         times = TimeReader(self.clock, table, self.session.types(query))
-        cells = ", ".join([keys, *map(times.select, time_fields)])
-        return times, self.session.db.sql(f"SELECT {cells} FROM ({query})").to_arrow_reader(BATCH_ROWS)
+        query = times.select(query, list(map(name, keys)), time_fields)
+        return times, self.session.db.sql(query).to_arrow_reader(2 * BATCH_ROWS)
 
     def _positions(
-        self, coded: pa.DictionaryArray, fields: list[str], judge: Judge, table: Table
+        self, coded: pa.RecordBatch, judge: Judge, verdicts: dict[str, int | str], table: Table
     ) -> np.ndarray:
-        """Each row's position in `codes`, or -1 if it is dropped. Dropped rows are counted here."""
-        indices = coded.indices.to_numpy()
-        positions = np.full(len(coded.dictionary), -1, dtype=np.int32)
-        counts = np.bincount(indices).tolist()
-        for i, (raw, reason) in enumerate(_split(coded.dictionary, fields)):
-            raw, reason = judge(raw, reason)
-            if reason := reason or ("" if raw.code else "no code"):
-                if reason != EMPTY_ROW:
-                    self.dropped[reason] += counts[i]
-            else:
-                positions[i] = self.codes.setdefault(raw, len(self.codes))
+        """Each row's position in `codes`, or -1 if it is dropped. Dropped rows are counted here.
+
+        `verdicts` remembers, for each distinct row of this table, its position or its reason to be dropped.
+        """
+        indices, distinct = distinct_rows(coded.columns)
+        positions = np.full(len(distinct), -1, dtype=np.int32)
+        counts, fields = np.bincount(indices), coded.column_names
+        for i, key in enumerate(distinct.to_pylist()):
+            if (verdict := verdicts.get(key)) is None:
+                raw, reason = judge(*_split(key, fields))
+                reason = reason or ("" if raw.code else "no code")
+                verdict = verdicts[key] = reason or self.codes.setdefault(raw, len(self.codes))
+            if isinstance(verdict, int):
+                positions[i] = verdict
+            elif verdict != EMPTY_ROW:
+                self.dropped[verdict] += int(counts[i])
         if len(self.codes) > MAX_CODES_READ:
             raise InputError(
                 f"{table.place} has over {MAX_CODES_READ:,} distinct codes and labels, which is the limit; "
@@ -152,16 +170,10 @@ class Scanner:
         return positions[indices]
 
 
-def _joined(fields: list[str | None]) -> str:
-    """Several fields as one text, so that one look-up a row finds their distinct combinations."""
-    return "concat(" + ", chr(31), ".join(name(key) if key else "''" for key in fields) + ")"
-
-
-def _split(keys: pa.Array, fields: list[str]) -> Iterator[tuple[RawCode, str]]:
-    for key in keys.to_pylist():
-        cells = dict(zip(fields, map(str.strip, key.split(_JOINT, len(fields) - 1)), strict=True))
-        domain, system, code, label, timing = (cells.get(each, "") for each in RawCode._fields[1:])
-        yield RawCode(domain, domain, system, code, label, timing), cells.get("drop", "")
+def _split(key: str, fields: list[str]) -> tuple[RawCode, str]:
+    cells = dict(zip(fields, map(str.strip, key.split(JOINT, len(fields) - 1)), strict=True))
+    domain, system, code, label, timing = (cells.get(each, "") for each in RawCode._fields[1:])
+    return RawCode(domain, domain, system, code, label, timing), cells.get("drop", "")
 
 
 def _trimmed(column: pa.Array) -> pa.Array:

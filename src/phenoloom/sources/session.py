@@ -30,7 +30,7 @@ def literal(text: object) -> str:
 
 
 def plain_name(text: str) -> str:
-    """A column's or table's name without its letter case, spaces and punctuation: "Patient ID" is patient_id."""
+    """A name without its letter case, spaces and punctuation: "Patient ID" is patient_id."""
     return re.sub(r"[\W_]+", "_", text.casefold()).strip("_")
 
 
@@ -69,6 +69,7 @@ def open_session(encoding: str | None = None) -> Iterator[Session]:
         with duckdb.connect(config=settings) as db:
             db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = true")
             db.execute("SET enable_progress_bar_print = false; SET progress_bar_time = 0")
+            db.execute("SET streaming_buffer_size = '64MB'")  # DuckDB reads ahead while a batch is coded
             db.execute(_MACROS)
             yield Session(db, Path(scratch), encoding)
 

@@ -42,7 +42,7 @@ _OUTCOMES = {
 
 
 def find_columns(table: Table, wanted: Mapping[str, Collection[str]], options: DataOptions) -> dict[str, str]:
-    """The table's column for each wanted one that it has: the one in `--columns`, or one of its usual names."""
+    """The table's column for each wanted one that it has: the one in `--columns`, or a usual name."""
     chosen = {key: plain_name(column) for key, column in options.columns.items()}
     found = {}
     for key, others in wanted.items():
@@ -135,7 +135,8 @@ def _anchors(scanner: Scanner, table: Table, columns: Mapping[str, str], time: s
     header = f"lower(trim({fields[ids[0]]})) = '{columns[ids[0]]}'"
     fields = {key: f"CASE WHEN ({header}) IS NOT TRUE THEN {cell} END" for key, cell in fields.items()}
     rows = scanner.small_table(table, fields, (time,))
-    anchors = Anchors(table.place, *(rows[key].combine_chunks() if key in ids else None for key in ID_NAMES))
+    patient_id, stay_id = (rows[key].combine_chunks() if key in ids else None for key in ID_NAMES)
+    anchors = Anchors(table.place, patient_id, stay_id)
     if "outcome" in columns:
         anchors = replace(anchors, outcome=outcome_values(rows["outcome"].combine_chunks(), table.row))
     if time not in columns:

@@ -5,7 +5,7 @@ import glob
 import os
 import re
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ _TEXT = r"\.(csv|tsv|txt|psv|tab)(\.gz|\.zip)?"
 _PARQUET = r"\.(parquet|pq)"
 _WORKBOOK = r"\.(xlsx|xlsm|xlsb|xls|ods)"
 _ENDING = re.compile(f"({_TEXT}|{_PARQUET}|{_WORKBOOK})$", re.IGNORECASE)
+_NAMELESS = re.compile(r"[\d_]+|(part|data|shard)_\d.*|train|tuning|held_out|test")
 _DEPTH = 4
 
 
@@ -31,6 +32,7 @@ class Table:
     query: str
     columns: list[str]
     lines_above: int | None = None
+    typed: str | None = None  # the query before its numbers became text, where the table has types
 
     def row(self, number: int) -> str:
         """Where to find a row. Blank lines are not rows, so its line can be further down."""
@@ -47,11 +49,19 @@ class Entry:
     open: Callable[[Collection[str]], Table]
     folders: tuple[str, ...] = ()  # or a database's schema
     path: Path | None = None
+    heading: Callable[[], Table] | None = None  # the table without its rows, where those cost a transfer
+
+    def peek(self, expected: Collection[str]) -> Table:
+        """The table, to be used only for its columns."""
+        return self.heading() if self.heading else self.open(expected)
 
     @property
     def family(self) -> str:
-        """The name without a shard's number."""
-        return re.sub(r"(_part)?_\d+(_of_\d+)?$", "", self.name)
+        """The name without a shard's number. A shard with no name of its own takes its folder's."""
+        for each in (self.name, *reversed(self.folders)):
+            if not _NAMELESS.fullmatch(each):
+                return re.sub(r"(_part)?_\d+(_of_\d+)?$", "", each)
+        return ""
 
 
 @dataclass(frozen=True)
@@ -65,9 +75,8 @@ class Store:
         """The shards of a table: the files that bear its name, or those in a folder that does."""
         table = plain_name(table)
         named = [entry for entry in self.entries if table in (entry.name, entry.family)]
-        if named:
-            return list({(entry.folders, entry.name): entry for entry in named}.values())  # one format each
-        return [entry for entry in self.entries if entry.path and table in entry.folders]
+        found = named or [entry for entry in self.entries if entry.path and table in entry.folders]
+        return list({(entry.folders, entry.name): entry for entry in found}.values())  # one format each
 
     def open(self, table: str, expected: Collection[str]) -> Table:
         entries = self.find(table)
@@ -87,10 +96,33 @@ def as_table(session: Session, place: str, relation: str) -> Table:
     """A typed relation with plain column names, and with every column but dates and times as text."""
     types = session.types(f"SELECT * FROM {relation}")
     columns = column_names(list(types))
+    renamed = ", ".join(f"{name(old)} AS {name(new)}" for old, new in zip(types, columns, strict=True))
+    typed = f"SELECT {renamed} FROM {relation}"
+    return Table(
+        place, _text_query(typed, dict(zip(columns, types.values(), strict=True))), columns, typed=typed
+    )
+
+
+def with_numbers(session: Session, table: Table, ids: Collection[str], times: Collection[str]) -> Table:
+    """`table` with whole-number ids and small numeric times left as numbers, which are read much faster."""
+    if table.typed is None:
+        return table
+    types = session.types(table.typed)
+    numbers = [column for column in ids if re.fullmatch("U?((TINY|SMALL|BIG)INT|INTEGER)", types[column])]
+    for column in times:
+        if re.search("INT$|INTEGER|DOUBLE", types[column]):
+            # Larger ones may be dates such as 20240131, which only the reader of text tells apart.
+            small = f"SELECT max(abs({name(column)}::DOUBLE)) < 1e6 FROM ({table.typed})"
+            numbers += [column] if session.db.execute(small).fetchall()[0][0] else []
+    return replace(table, query=_text_query(table.typed, types, numbers))
+
+
+def _text_query(typed: str, types: dict[str, str], except_for: Collection[str] = ()) -> str:
     cells = [
-        f"{_as_text(name(old), types[old])} AS {name(new)}" for old, new in zip(types, columns, strict=True)
+        name(column) if column in except_for else f"{_as_text(name(column), kind)} AS {name(column)}"
+        for column, kind in types.items()
     ]
-    return Table(place, f"SELECT {', '.join(cells)} FROM {relation}", columns)
+    return f"SELECT {', '.join(cells)} FROM ({typed})"
 
 
 def _as_text(column: str, kind: str) -> str:
@@ -113,6 +145,8 @@ def file_store(session: Session, path: Path) -> Store:
     for folder, children, files in os.walk(path, followlinks=True):
         within = Path(folder).relative_to(path).parts
         children[:] = sorted(child for child in children if child[0] != "." and len(within) < _DEPTH)
+        if within and "report.html" in files:  # the output of an earlier run
+            continue
         for file in sorted(files):
             if _ENDING.search(file) and not file.startswith((".", "~$")):
                 entries += _entries(session, Path(folder, file), tuple(map(plain_name, within)))
