@@ -11,6 +11,7 @@ from phenoloom.core.errors import InputError
 from phenoloom.core.ragged import as_rows, offsets_of, owners, take_rows
 
 LARGEST_COUNT = 1e12
+_TERMS_AT_ONCE = 20_000  # bounds the 64-bit copies
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,19 +73,37 @@ class Cooccurrence:
         return f"Cooccurrence(shape={self.shape}, nnz={self.nnz})"
 
     def __getitem__(self, key: Any) -> "Cooccurrence":
-        terms: Any
         if isinstance(key, slice) and key.step is None:  # cutting blocks must not cost a pass over everyone
             begin, end, _ = key.indices(len(self))
             offsets = self.offsets[begin : max(begin, end) + 1]
-            offsets, terms = offsets - offsets[0], slice(offsets[0], offsets[-1])
-        else:
-            offsets, terms = take_rows(self.offsets, as_rows(key, len(self)))
+            modes = tuple(_run_of_rows(matrix, offsets[0], offsets[-1]) for matrix in self.modes)
+            return Cooccurrence(modes, offsets - offsets[0])
+        offsets, terms = take_rows(self.offsets, as_rows(key, len(self)))
         return Cooccurrence(tuple(_compact(matrix[terms]) for matrix in self.modes), offsets)
+
+    def squared_norms(self) -> np.ndarray:
+        """The sum of the squares of each patient's cells."""
+        by_term = np.ones(self.offsets[-1])
+        for begin in range(0, len(by_term), _TERMS_AT_ONCE):
+            end = min(begin + _TERMS_AT_ONCE, len(by_term))
+            for matrix in self.modes:
+                part = _run_of_rows(matrix, begin, end)
+                part.data = np.square(part.data, dtype=np.float64)
+                by_term[begin:end] *= part.sum(axis=1)
+        return np.bincount(owners(self.offsets), by_term, len(self))
 
     def squared_norm(self) -> float:
         """The sum of the squares of all cells."""
-        squares = [matrix.astype(np.float64).power(2).sum(axis=1) for matrix in self.modes]
-        return float(np.prod(squares, axis=0).sum())
+        return float(self.squared_norms().sum())
+
+    def patients_by_code(self) -> np.ndarray:
+        """How many patients have each code, with the modes side by side."""
+        counts = np.zeros(sum(self.shape[1:]), dtype=np.int64)
+        for begin in range(0, len(self), _TERMS_AT_ONCE):
+            counts += np.bincount(
+                self[begin : begin + _TERMS_AT_ONCE].presence().indices, minlength=len(counts)
+            )
+        return counts
 
     def by_patient(self) -> sparse.csr_array:
         """The (patients, terms) matrix that adds up each patient's terms."""
@@ -144,6 +163,15 @@ def _compact(matrix: sparse.csr_array) -> sparse.csr_array:
     matrix.indptr = matrix.indptr.astype(np.int32, copy=False)
     matrix.sort_indices()
     return matrix
+
+
+def _run_of_rows(matrix: sparse.csr_array, begin: int, end: int) -> sparse.csr_array:
+    """Consecutive rows that share the matrix's memory, which SciPy's constructor would not let them do."""
+    entries = slice(matrix.indptr[begin], matrix.indptr[end])
+    rows = sparse.csr_array((end - begin, matrix.shape[1]), dtype=np.float32)
+    rows.data, rows.indices = matrix.data[entries], matrix.indices[entries]
+    rows.indptr = matrix.indptr[begin : end + 1] - matrix.indptr[begin]
+    return rows
 
 
 def _one_hot(codes: np.ndarray, values: np.ndarray, n_codes: int) -> sparse.csr_array:

@@ -40,6 +40,21 @@ def check_outcome(y: Any, n_patients: int) -> np.ndarray:
     return labels
 
 
+def assign_folds(y: np.ndarray, groups: Any, generator: np.random.Generator, n_folds: int = 5) -> np.ndarray:
+    """Each patient's fold, or -1 for the unlabelled. Folds are stratified and keep each group whole."""
+    known = np.flatnonzero(~np.isnan(y))
+    member = np.arange(len(known))
+    if groups is not None:
+        if np.shape(groups) != y.shape:
+            raise InputError(f"groups has shape {np.shape(groups)}, but there are {len(y):,} patients")
+        member = np.unique(np.asarray(groups)[known], return_inverse=True)[1]
+    cases = np.bincount(member, weights=y[known])
+    place = np.argsort(np.lexsort((generator.random(len(cases)), cases)))
+    folds = np.full(len(y), -1)
+    folds[known] = place[member] % n_folds
+    return folds
+
+
 def log_losses(log_odds: np.ndarray, y: np.ndarray) -> np.ndarray:
     """The logistic loss of each prediction. `y` may be a probability."""
     return np.maximum(log_odds, 0) + np.log1p(np.exp(-np.abs(log_odds))) - y * log_odds
@@ -77,14 +92,18 @@ def fit_head(features: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, float]:
     return coef, float(slope * best[0] + shift - coef @ mean)
 
 
-def calibration(held_out: np.ndarray, y: np.ndarray) -> tuple[float, float]:
-    """The slope and shift that calibrate held-out log-odds. The slope is positive, so ranks are kept."""
-    design = np.column_stack([np.ones(len(y)), held_out - held_out.mean()])
-    start = np.array([logit(y.mean()), 1.0])
-    (level, slope), _ = newton_logistic(design, y, start, start, np.array([1e-6, _SLOPE_PRECISION]))
+def calibration(held_out: np.ndarray, y: np.ndarray, counts: np.ndarray | None = None) -> tuple[float, float]:
+    """The slope and shift that calibrate held-out log-odds. The slope is positive, so ranks are kept.
+
+    With `counts`, each entry stands for that many patients, and `y` is their rate.
+    """
+    centre = np.average(held_out, weights=counts)
+    design = np.column_stack([np.ones(len(y)), held_out - centre])
+    start = np.array([logit(np.average(y, weights=counts)), 1.0])
+    (level, slope), _ = newton_logistic(design, y, start, start, np.array([1e-6, _SLOPE_PRECISION]), counts)
     if slope < 0.1:
         level, slope = start[0], 0.1
-    return float(slope), float(level - slope * held_out.mean())
+    return float(slope), float(level - slope * centre)
 
 
 def _chunks(n_rows: int) -> list[slice]:
@@ -92,7 +111,12 @@ def _chunks(n_rows: int) -> list[slice]:
 
 
 def newton_logistic(
-    design: np.ndarray, y: np.ndarray, weights: np.ndarray, centre: np.ndarray, precision: np.ndarray
+    design: np.ndarray,
+    y: np.ndarray,
+    weights: np.ndarray,
+    centre: np.ndarray,
+    precision: np.ndarray,
+    counts: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The mode and the Hessian of a logistic regression with independent normal priors."""
     lowest, step = np.inf, np.zeros_like(weights)
@@ -104,9 +128,10 @@ def newton_logistic(
             part = design[rows].astype(np.float64)
             log_odds = part @ trial
             risk = expit(log_odds)
-            loss += log_losses(log_odds, y[rows]).sum()
-            gradient += (risk - y[rows]) @ part
-            part *= np.sqrt(risk * (1 - risk))[:, None]
+            count = 1 if counts is None else counts[rows]
+            loss += (count * log_losses(log_odds, y[rows])).sum()
+            gradient += (count * (risk - y[rows])) @ part
+            part *= np.sqrt(count * risk * (1 - risk))[:, None]
             hessian += part.T @ part
         if loss > lowest:
             step /= 2
@@ -115,9 +140,6 @@ def newton_logistic(
         if step @ gradient < 1e-6:
             break
     return weights, hessian
-
-
-_newton = newton_logistic
 
 
 def _leave_one_out(design: np.ndarray, y: np.ndarray, weights: np.ndarray, hessian: np.ndarray) -> np.ndarray:

@@ -1,8 +1,19 @@
 """Phenotypes of codes that occur together."""
 
-from phenoloom.static.cp import NonNegativeCP
-from phenoloom.static.kim import KimCP
-from phenoloom.static.similarity import code_similarities
-from phenoloom.static.supervised import SupervisedCP
+from importlib import import_module
+from typing import Any
 
-__all__ = ["KimCP", "NonNegativeCP", "SupervisedCP", "code_similarities"]
+# Imported on first use, so that scoring with a saved `SupervisedCP` loads no compiler.
+_HOMES = {
+    "KimCP": "kim",
+    "NonNegativeCP": "cp",
+    "SupervisedCP": "supervised",
+    "code_similarities": "similarity",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

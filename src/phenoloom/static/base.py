@@ -1,13 +1,13 @@
-"""What the static estimators share: checks, scores, and phenotypes from known code lists."""
+"""What the static estimators share: checks and scores.
+
+Solvers and metrics are imported where they are used, so that scoring with a saved model starts quickly.
+"""
 
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.metrics import average_precision_score, log_loss, roc_auc_score
 from sklearn.utils.validation import check_is_fitted
 
 from phenoloom.core.cooccurrence import Cooccurrence, as_cooccurrence
@@ -15,59 +15,13 @@ from phenoloom.core.errors import InputError
 from phenoloom.core.estimator import PhenotypeModel
 from phenoloom.core.outcome import RiskMixin, check_outcome
 from phenoloom.engine.workers import Workers
-from phenoloom.static.least_squares import Solution, project, projected_fit, unit_rows
+from phenoloom.static.components import Solution, heaviest_first, split_modes, unit_rows
 
 MOST_COMPONENTS = 1000
 _TWIN_COSINE = 0.95
 _HIDING_GROUPS = 10
 _HIDDEN_SHARE = 0.2
 _MOST_SCORED_CELLS = 2_000_000
-
-
-@dataclass(frozen=True)
-class KnownCodes:
-    """The user's code lists as (rank, all codes) masks. The first `count` phenotypes are theirs."""
-
-    listed: np.ndarray
-    allowed: np.ndarray
-    count: int
-
-
-def known_codes(pinned: Any, seeds: Any, rank: int, sizes: Sequence[int]) -> KnownCodes:
-    """Read `pinned` and then `seeds`: each has one entry a phenotype, of one list of codes a mode."""
-    pinned, seeds = ([] if lists is None else list(lists) for lists in (pinned, seeds))
-    count = len(pinned) + len(seeds)
-    if count > rank:
-        raise InputError(f"{count} phenotypes are pinned or seeded, but n_components is {rank}")
-    listed = np.zeros((rank, sum(sizes)), dtype=bool)
-    for r, lists in enumerate(pinned + seeds):
-        if not isinstance(lists, list | tuple) or [np.ndim(codes) for codes in lists] != [1] * len(sizes):
-            raise InputError(f"known phenotype {r} must be {len(sizes)} lists of code positions, one a mode")
-        for mode, (codes, mask) in enumerate(zip(lists, split_modes(listed, sizes), strict=True)):
-            for code in codes:
-                if not isinstance(code, int | np.integer) or not 0 <= code < sizes[mode]:
-                    raise InputError(
-                        f"known phenotype {r} lists code {code!r} in mode {mode}, "
-                        f"whose codes are the positions 0 to {sizes[mode] - 1}"
-                    )
-                mask[r, code] = True
-        if not listed[r].any():
-            raise InputError(f"known phenotype {r} lists no code")
-    allowed = np.ones_like(listed)
-    for named, mask in zip(split_modes(listed, sizes), split_modes(allowed, sizes), strict=True):
-        fixed = np.flatnonzero(named[: len(pinned)].any(axis=1))
-        mask[fixed] = named[fixed]
-    return KnownCodes(listed, allowed, count)
-
-
-def split_modes(joined: np.ndarray, sizes: Sequence[int]) -> list[np.ndarray]:
-    """Views of each mode's codes along the last axis."""
-    return np.split(joined, np.cumsum(sizes)[:-1], axis=-1)
-
-
-def heaviest_first(weights: np.ndarray, n_known: int) -> np.ndarray:
-    """The order of the phenotypes: the user's own as given, then the others by falling weight."""
-    return np.r_[np.arange(n_known), n_known + np.argsort(-weights[n_known:], kind="stable")]
 
 
 class StaticModel(RiskMixin, PhenotypeModel):
@@ -92,12 +46,16 @@ class StaticModel(RiskMixin, PhenotypeModel):
 
     def fit_score(self, X: Any) -> float:
         """`1 - |O - model| / |O|` on the co-occurrence tensor, at each patient's best loadings."""
+        from phenoloom.static.least_squares import projected_fit
+
         X = self._checked(X)
         with Workers(self.n_jobs) as workers:
             return projected_fit(workers, X, self._tensor_components())
 
     def score(self, X: Any, y: Any = None, **inputs: Any) -> float:
         """The AUC on the labelled patients; without an outcome, `fit_score`."""
+        from sklearn.metrics import roc_auc_score
+
         if y is None or not hasattr(self, "coef_"):
             return self.fit_score(X)
         log_odds = self.decision_function(X, **inputs)
@@ -110,6 +68,8 @@ class StaticModel(RiskMixin, PhenotypeModel):
         Returns `log_loss` and `average_precision`. Which cells are hidden depends on the seed and the shape
         alone, so models of different rank can be compared. Large cohorts are sampled.
         """
+        from sklearn.metrics import average_precision_score, log_loss
+
         X = self._checked(X)
         generator = np.random.default_rng(seed)
         n_codes = sum(X.shape[1:])
@@ -136,7 +96,7 @@ class StaticModel(RiskMixin, PhenotypeModel):
         Such codes have no weight in any phenotype, so they change no membership.
         """
         X = self._checked(X)
-        counts = split_modes(X.presence().count_nonzero(axis=0), X.shape[1:])
+        counts = split_modes(X.patients_by_code(), X.shape[1:])
         return [
             {int(code): int(count[code]) for code in np.flatnonzero((count > 0) & (frequency == 0))}
             for count, frequency in zip(counts, self.frequencies_, strict=True)
@@ -199,6 +159,8 @@ class TensorModel(StaticModel):
     """A static model whose phenotypes are the rank-one parts of the tensor itself."""
 
     def _project(self, workers: Workers, X: Cooccurrence, components: list[np.ndarray]) -> np.ndarray:
+        from phenoloom.static.least_squares import project
+
         return project(workers, X, components)
 
     def _memberships(self, workers: Workers, X: Cooccurrence) -> np.ndarray:
@@ -212,7 +174,7 @@ class TensorModel(StaticModel):
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
         weights = solution.weights * np.all([rows.any(axis=1) for rows in solution.components], axis=0)
         order = heaviest_first(weights, n_known)
-        frequencies = X.presence().count_nonzero(axis=0) / len(X)
+        frequencies = X.patients_by_code() / len(X)
         self._set_phenotypes([rows[order] for rows in solution.components], weights[order], frequencies)
         self.loss_curve_, self.n_iter_ = np.array(solution.losses), len(solution.losses)
         if y is not None:
@@ -220,15 +182,15 @@ class TensorModel(StaticModel):
 
     def _expected(self, workers: Workers, visible: Cooccurrence, hidden: np.ndarray) -> np.ndarray:
         # A hidden code's slab of the model, divided by what one occurrence would put there.
-        masks = split_modes(hidden, visible.shape[1:])
-        shown = [rows * ~mask for rows, mask in zip(self.components_, masks, strict=True)]
+        components, masks = self._tensor_components(), split_modes(hidden, visible.shape[1:])
+        shown = [rows * ~mask for rows, mask in zip(components, masks, strict=True)]
         loadings = self._project(workers, visible, shown)
         masses = np.array([rows.sum(axis=1) for rows in shown])
         totals = np.array([matrix.sum(axis=1) for matrix in visible.modes], dtype=np.float64)
         adder = visible.by_patient()
         expected = []
         for mode, mask in enumerate(masks):
-            slab = loadings * np.delete(masses, mode, axis=0).prod(axis=0) @ self.components_[mode][:, mask]
+            slab = loadings * np.delete(masses, mode, axis=0).prod(axis=0) @ components[mode][:, mask]
             unit = adder @ np.delete(totals, mode, axis=0).prod(axis=0)
             informed = loadings.any(axis=1) & (unit > 0)
             slab[informed] /= unit[informed, None]

@@ -1,5 +1,6 @@
 """Plain non-negative CP."""
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -8,17 +9,11 @@ from phenoloom.core.cooccurrence import Cooccurrence
 from phenoloom.core.errors import InputError
 from phenoloom.core.outcome import check_outcome
 from phenoloom.engine.workers import Workers
-from phenoloom.static.base import KnownCodes, TensorModel, known_codes, split_modes
-from phenoloom.static.least_squares import (
-    checked_norm,
-    fit_least_squares,
-    project,
-    start_from_patients,
-    unit_rows,
-)
-from phenoloom.static.poisson import fit_poisson, project_poisson
-
-_SOLVERS = {"squared": fit_least_squares, "poisson": fit_poisson}
+from phenoloom.static.base import TensorModel
+from phenoloom.static.blocks import patient_blocks
+from phenoloom.static.components import KnownCodes, known_codes, split_modes, unit_rows
+from phenoloom.static.least_squares import checked_norm, fit_least_squares, project, start_from_patients
+from phenoloom.static.poisson import cell_blocks, fit_poisson, project_poisson
 
 
 class NonNegativeCP(TensorModel):
@@ -65,16 +60,20 @@ class NonNegativeCP(TensorModel):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn phenotypes from a `Cooccurrence`. `y` is (patients,): 0, 1, or NaN for unlabelled."""
         self._require("n_init", at_least=1, whole=True)
-        if self.loss not in _SOLVERS:
+        if self.loss not in ("squared", "poisson"):
             raise InputError(f"loss must be 'squared' or 'poisson', not {self.loss!r}")
         X = self._begin(X)
-        checked_norm(X)
+        norm = checked_norm(X)
         y = None if y is None or _has_many_values(y) else check_outcome(y, len(X))
         known = known_codes(self.pinned, self.seeds, self.n_components, X.shape[1:])
         allowed, generator = split_modes(known.allowed, X.shape[1:]), self._generator()
         starts = (self._start(X, known, generator) for _ in range(self.n_init))
         with Workers(self.n_jobs) as workers:
-            ends = (_SOLVERS[self.loss](workers, X, s, allowed, self.max_iter, self.tol) for s in starts)
+            if self.loss == "squared":
+                solve = partial(fit_least_squares, workers, workers.hold(patient_blocks(X)), norm)
+            else:
+                solve = partial(fit_poisson, workers, workers.hold(cell_blocks(X)))
+            ends = (solve(start, allowed, self.max_iter, self.tol) for start in starts)
             self._finish(workers, X, y, min(ends, key=lambda end: end.losses[-1]), known.count)
         return self
 

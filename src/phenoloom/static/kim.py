@@ -1,5 +1,6 @@
 """The model of Kim et al. 2017, with updates that descend."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -10,19 +11,20 @@ from phenoloom.core.cooccurrence import Cooccurrence
 from phenoloom.core.outcome import check_outcome, log_losses
 from phenoloom.engine.workers import Workers
 from phenoloom.static.base import TensorModel
-from phenoloom.static.kernels import as_factor, descend
+from phenoloom.static.blocks import Patients, patient_blocks
+from phenoloom.static.components import Solution
+from phenoloom.static.descent import descend
+from phenoloom.static.kernels import as_row
 from phenoloom.static.least_squares import (
     CODE_SWEEPS,
     PATIENT_SWEEPS,
-    Patients,
-    Solution,
+    Factors,
     checked_norm,
-    patient_blocks,
     relative_error,
     start_from_patients,
     sweep,
-    unit_rows,
 )
+from phenoloom.static.passes import improve_patients, start_loadings
 from phenoloom.static.similarity import checked_similarities
 
 _SMALLEST_MEMBERSHIP = 1e-6
@@ -91,27 +93,31 @@ class KimCP(TensorModel):
         self, workers: Workers, X: Cooccurrence, y: np.ndarray | None, graphs: dict[int, sparse.csr_array]
     ) -> Solution:
         rank, norm, generator = self.n_components, checked_norm(X), self._generator()
-        blocks = patient_blocks(X, rank, y)
-        factors = [as_factor(rows.T) for rows in start_from_patients(X, rank, generator)]
+        factors = Factors(start_from_patients(X, rank, generator))
+        columns = [factor[:, :rank] for factor in factors.modes]
         for mode, graph in graphs.items():
-            factors[mode][:, :rank] = _clusters(graph, factors[mode][:, :rank])
+            columns[mode][:] = _clusters(graph, columns[mode])
+            factors.grams[mode] = factors.gram(mode)
+        blocks = workers.hold(patient_blocks(X, y))
+        workers.map(start_loadings, blocks, factors.joined.shape[1])
 
         def update_codes(mode: int, gram: np.ndarray, target: np.ndarray) -> None:
             if mode in graphs:
-                columns = factors[mode][:, :rank]
-                columns[:] = descend_quartic(columns, gram, target[:, :rank], graphs[mode], self.mu)
+                columns[mode][:] = descend_quartic(
+                    columns[mode], gram, target[:, :rank], graphs[mode], self.mu
+                )
             else:
-                descend(factors[mode], gram, target.astype(np.float32), CODE_SWEEPS)
+                descend(factors.modes[mode], gram, target, CODE_SWEEPS)
 
         theta = np.zeros(rank + 1)
         errors: list[float] = []
         objectives: list[float] = []
         converged = False
         while len(errors) < self.max_iter and not converged:
-            setting = theta, self.omega
-            excess, lengths = sweep(workers, blocks, factors, rank, supervised_rows, setting, update_codes)
-            objective = norm + excess
-            objective += self.mu * sum(_mismatch(graph, factors[m][:, :rank]) for m, graph in graphs.items())
+            excess, lengths = sweep(
+                workers, blocks, factors, update_codes, _supervised_rows, theta, self.omega
+            )
+            objective = norm + excess + self.mu * sum(_mismatch(graphs[m], columns[m]) for m in graphs)
             if y is not None:
                 theta, loss = self._update_theta(workers, blocks, theta)
                 objective += self.omega * loss
@@ -119,12 +125,12 @@ class KimCP(TensorModel):
             objectives.append(objective)
             converged = len(errors) > 1 and abs(errors[-2] - errors[-1]) < self.tol
 
-        weights = lengths * np.prod([np.linalg.norm(factor[:, :rank], axis=0) for factor in factors], axis=0)
-        components = [unit_rows(factor.T[:rank]) for factor in factors]
-        return Solution([c * (c >= _SMALLEST_WEIGHT) for c in components], weights, objectives, converged)
+        weights = lengths * np.prod([np.linalg.norm(mode, axis=0) for mode in columns], axis=0)
+        components = [rows * (rows >= _SMALLEST_WEIGHT) for rows in factors.components()]
+        return Solution(components, weights, objectives, converged)
 
     def _update_theta(
-        self, workers: Workers, blocks: list[Patients], theta: np.ndarray
+        self, workers: Workers, blocks: Sequence[Patients], theta: np.ndarray
     ) -> tuple[np.ndarray, float]:
         """A Newton step on Eq. 7, halved until it descends. The intercept is not penalised."""
         ridge = np.r_[np.full(len(theta) - 1, self.ridge), 0]
@@ -143,22 +149,21 @@ class KimCP(TensorModel):
         return memberships * (memberships >= _SMALLEST_MEMBERSHIP)
 
 
-def supervised_rows(
-    block: Patients, gram: np.ndarray, target: np.ndarray, setting: tuple[np.ndarray, float]
-) -> None:
-    """Lower Eq. 3. The logistic curvature is at most 1/4, which gives all labelled rows one Gram matrix."""
+def _supervised_rows(
+    block: Patients, factor: np.ndarray, gram: np.ndarray, theta: np.ndarray, omega: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Lower Eq. 3. The logistic curvature is at most 1/4, and that bound gives all rows one Gram matrix."""
+    slopes = theta[:-1]
+    unscaled = as_row(np.ones_like(slopes))
     if block.y is None:
-        descend(block.loadings, gram, target, PATIENT_SWEEPS)
-        return
-    theta, omega = setting
-    rank, slopes, labelled = len(gram), theta[:-1], ~np.isnan(block.y)
-    scores = block.loadings[labelled, :rank] @ slopes
-    pull = block.y[labelled] - expit(scores + theta[-1]) + scores / 4
-    target[labelled, :rank] += omega / 2 * np.outer(pull, slopes)
-    for rows, curvature in ((labelled, gram + omega / 8 * np.outer(slopes, slopes)), (~labelled, gram)):
-        loadings = block.loadings[rows]
-        descend(loadings, curvature, target[rows], PATIENT_SWEEPS)
-        block.loadings[rows] = loadings
+        return improve_patients(block, factor, gram, unscaled, PATIENT_SWEEPS)
+    scores = block.loadings[:, : len(slopes)] @ slopes
+    pulls = omega / 2 * (np.nan_to_num(block.y - expit(scores + theta[-1])) + scores / 4)
+    direction = as_row(slopes)
+    bound = gram + np.float32(omega / 8) * np.outer(direction[: len(gram)], direction[: len(gram)])
+    return improve_patients(
+        block, factor, bound, unscaled, PATIENT_SWEEPS, 0.0, pulls.astype(np.float32), direction
+    )
 
 
 def _logistic(block: Patients, theta: np.ndarray, derivatives: bool) -> tuple[Any, ...]:

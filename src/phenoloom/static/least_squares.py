@@ -1,57 +1,55 @@
 """Non-negative CP with squared loss, by alternating coordinate descent on Gram matrices."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from functools import reduce
+from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from phenoloom.core.cooccurrence import Cooccurrence
 from phenoloom.core.errors import InputError
-from phenoloom.engine.lanes import aligned_zeros, padded
 from phenoloom.engine.workers import Workers
-from phenoloom.static.blocks import block_slices
-from phenoloom.static.kernels import as_factor, descend, multiply, multiply_transposed
+from phenoloom.static.blocks import Patients, parts_of
+from phenoloom.static.components import Solution, split_modes, unit_rows
+from phenoloom.static.descent import descend, even_gram
+from phenoloom.static.kernels import as_factor, as_row
+from phenoloom.static.passes import code_target, improve_patients, start_loadings
 
-PATIENT_SWEEPS = 3
-CODE_SWEEPS = 6
+PATIENT_SWEEPS = 2
+CODE_SWEEPS = 3
 FORBIDDEN = -1e30  # a target that no other term can lift above zero
 
-Factors = list[np.ndarray]
 
+class Factors:
+    """The code factors of all modes in one array, `joined`, of which `modes` are views."""
 
-@dataclass
-class Patients:
-    """One block: its slices of the tensor, and its rows of the patient factor."""
+    def __init__(self, components: Sequence[np.ndarray]) -> None:
+        self.rank = len(components[0])
+        self.joined = as_factor(np.hstack(components).T)
+        self.modes = [rows.T for rows in split_modes(self.joined.T, [rows.shape[1] for rows in components])]
+        self.grams = [self.gram(mode) for mode in range(len(components))]
 
-    X: Cooccurrence
-    adder: sparse.csr_array | None  # (patients, terms); None where each patient is one term
-    loadings: np.ndarray
-    y: np.ndarray | None = None
+    def gram(self, mode: int) -> np.ndarray:
+        columns = self.modes[mode][:, : self.rank]
+        return columns.T @ columns
 
-    def sum_terms(self, by_term: np.ndarray) -> np.ndarray:
-        return by_term if self.adder is None else multiply(self.adder, by_term)
+    def normalise(self, mode: int, before: np.ndarray) -> np.ndarray:
+        """Scale a mode's columns to length 1, and return their lengths.
 
-    def term_loadings(self) -> np.ndarray:
-        return self.loadings if self.adder is None else multiply_transposed(self.adder, self.loadings)
+        One that vanished is put back as it was `before`, at weight 0, where it can still recover.
+        """
+        lengths = np.sqrt(self.grams[mode].diagonal())
+        factor, vanished = self.modes[mode], lengths == 0
+        shrink = 1 / (lengths + vanished)
+        factor[:, : self.rank] *= shrink
+        self.grams[mode] = self.grams[mode] * shrink * shrink[:, None]
+        if vanished.any():
+            np.copyto(factor[:, : self.rank], before[:, : self.rank], where=vanished)
+            self.grams[mode] = self.gram(mode)
+        return lengths
 
-
-@dataclass
-class Solution:
-    """The end of one start. `components` has one (rank, codes) array a mode, with rows of length 1 or 0."""
-
-    components: list[np.ndarray]
-    weights: np.ndarray
-    losses: list[float]
-    converged: bool
-
-
-def patient_block(X: Cooccurrence, rank: int, y: np.ndarray | None = None) -> Patients:
-    return Patients(X, None if X.one_term_each else X.by_patient(), aligned_zeros(len(X), padded(rank)), y)
-
-
-def patient_blocks(X: Cooccurrence, rank: int, y: np.ndarray | None = None) -> list[Patients]:
-    return [patient_block(X[rows], rank, None if y is None else y[rows]) for rows in block_slices(X)]
+    def components(self) -> list[np.ndarray]:
+        return [unit_rows(factor.T[: self.rank]) for factor in self.modes]
 
 
 def checked_norm(X: Cooccurrence) -> float:
@@ -77,155 +75,98 @@ def start_from_patients(X: Cooccurrence, rank: int, generator: np.random.Generat
     return start
 
 
-def unit_rows(rows: np.ndarray) -> np.ndarray:
-    """Rows of length 1 in float64. Empty rows stay empty."""
-    rows = np.asarray(rows, dtype=np.float64)
-    lengths = np.linalg.norm(rows, axis=1, keepdims=True)
-    return rows / np.where(lengths > 0, lengths, 1)
-
-
-def gram_of(factor: np.ndarray, rank: int) -> np.ndarray:
-    return (factor.T @ factor)[:rank, :rank]
-
-
-def other_modes(X: Cooccurrence, factors: Factors, mode: int) -> np.ndarray | None:
-    """For each term, the product of its scores in every code mode but one."""
-    product = None
-    for other, (matrix, factor) in enumerate(zip(X.modes, factors, strict=True)):
-        if other != mode:
-            scores = multiply(matrix, factor)
-            product = scores if product is None else np.multiply(product, scores, out=product)
-    return product
-
-
-def patient_target(block: Patients, factors: Factors, others: np.ndarray | None) -> np.ndarray:
-    """The tensor times the Khatri-Rao product of the code factors, given `other_modes` of mode 0."""
-    scores = multiply(block.X.modes[0], factors[0])
-    if others is not None:
-        scores *= others
-    return block.sum_terms(scores)
-
-
-def _code_target(block: Patients, mode: int, others: np.ndarray | None) -> np.ndarray:
-    loadings = block.term_loadings()
-    weights = loadings if others is None else np.multiply(others, loadings, out=others)
-    return multiply_transposed(block.X.modes[mode], weights)
-
-
-def _mode_target(block: Patients, factors: Factors, mode: int) -> tuple[np.ndarray]:
-    return (_code_target(block, mode, other_modes(block.X, factors, mode)),)
-
-
-def plain_rows(block: Patients, gram: np.ndarray, target: np.ndarray, scale: np.ndarray) -> None:
-    """Improve a block's loadings, after moving onto them the `scale` that the code factors gave up."""
-    block.loadings *= scale
-    descend(block.loadings, gram, target, PATIENT_SWEEPS)
-
-
-def _update_patients(
-    block: Patients, factors: Factors, gram: np.ndarray, update_rows: Callable[..., None], setting: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    others = other_modes(block.X, factors, 0)
-    update_rows(block, gram, patient_target(block, factors, others), setting)
-    return gram_of(block.loadings, len(gram)), _code_target(block, 0, others)
-
-
 def sweep(
     workers: Workers,
     blocks: Sequence[Patients],
     factors: Factors,
-    rank: int,
-    update_rows: Callable[..., None],
-    setting: object,
     update_codes: Callable[[int, np.ndarray, np.ndarray], None],
+    update_patients: Callable[..., tuple[np.ndarray, np.ndarray]],
+    *settings: Any,
 ) -> tuple[float, np.ndarray]:
     """Update the patients, then each code mode. Returns `|O - model|² - |O|²` and the loadings' lengths.
 
-    Each block runs `update_rows(block, gram, target, setting)`. The driver runs
-    `update_codes(mode, gram, target)`, which changes `factors[mode]` in place.
+    Each block runs `update_patients(block, factor, gram, *settings)`, which ends in `improve_patients`. The
+    driver runs `update_codes(mode, gram, target)`, which changes `factors.modes[mode]` in place.
     """
-    grams = [gram_of(factor, rank) for factor in factors]
-    patients, target = workers.sum(
-        _update_patients, blocks, factors, np.prod(grams, axis=0), update_rows, setting
-    )
-    for mode, factor in enumerate(factors):
+    rank, grams = factors.rank, factors.grams
+    gram = even_gram(reduce(np.multiply, grams))
+    moments, target = workers.sum(update_patients, blocks, factors.joined, gram, *settings)
+    moments = moments[:rank, :rank]
+    for mode in range(len(grams)):
         if mode:
-            (target,) = workers.sum(_mode_target, blocks, factors, mode)
-        gram = np.prod([patients, *grams[:mode], *grams[mode + 1 :]], axis=0)
+            (target,) = workers.sum(code_target, blocks, factors.joined, mode)
+        gram = reduce(np.multiply, grams[:mode] + grams[mode + 1 :], moments)
         update_codes(mode, gram, target)
-        grams[mode] = gram_of(factor, rank)
-    return float(np.vdot(gram, grams[-1]) - 2 * np.vdot(target, factors[-1])), np.sqrt(np.diag(patients))
+        grams[mode] = factors.gram(mode)
+    excess = np.vdot(gram, grams[-1]) - 2 * np.vdot(target, factors.modes[-1])
+    return float(excess), np.sqrt(moments.diagonal())
 
 
 def relative_error(excess: float, norm: float) -> float:
     """`|O - model| / |O|`, from `|O - model|² - |O|²` and `|O|²`."""
-    return float(np.sqrt(max(0.0, 1 + excess / norm)))
+    return max(0.0, 1 + excess / norm) ** 0.5
 
 
 def fit_least_squares(
     workers: Workers,
-    X: Cooccurrence,
+    blocks: Sequence[Patients],
+    norm: float,
     start: list[np.ndarray],
     allowed: list[np.ndarray],
     max_iter: int,
     tol: float,
 ) -> Solution:
     """Sweep until the relative error falls by less than `tol`. `allowed` masks each mode's components."""
-    rank, norm = len(start[0]), checked_norm(X)
-    blocks = patient_blocks(X, rank)
-    factors = [as_factor(rows.T) for rows in start]
+    factors = Factors(start)
     forbidden = [np.nonzero(~mask.T) for mask in allowed]
+    before = [factor.copy() for factor in factors.modes]
 
     def update_codes(mode: int, gram: np.ndarray, target: np.ndarray) -> None:
         target = target.astype(np.float32)
         target[forbidden[mode]] = FORBIDDEN
-        descend(factors[mode], gram, target, CODE_SWEEPS)
+        before[mode][:] = factors.modes[mode]
+        descend(factors.modes[mode], gram, target, CODE_SWEEPS)
 
-    scale = np.ones(padded(rank), dtype=np.float32)
+    workers.map(start_loadings, blocks, factors.joined.shape[1])
+    scale = as_row(np.ones(factors.rank))
     errors: list[float] = []
     converged = False
     while len(errors) < max_iter and not converged:
-        before = [factor.copy() for factor in factors]
-        excess, lengths = sweep(workers, blocks, factors, rank, plain_rows, scale, update_codes)
-        scale = np.prod([_normalise(*pair) for pair in zip(factors, before, strict=True)], axis=0)
+        excess, lengths = sweep(
+            workers, blocks, factors, update_codes, improve_patients, scale, PATIENT_SWEEPS
+        )
+        # The loadings take over, in the next sweep, the scale that the code factors give up.
+        scale = scale.copy()
+        scale[: factors.rank] = reduce(np.multiply, map(factors.normalise, range(len(before)), before))
         errors.append(relative_error(excess, norm))
         converged = len(errors) > 1 and abs(errors[-2] - errors[-1]) < tol
-    return Solution([unit_rows(f.T[:rank]) for f in factors], lengths * scale[:rank], errors, converged)
+    return Solution(factors.components(), lengths * scale[: factors.rank], errors, converged)
 
 
-def _normalise(factor: np.ndarray, before: np.ndarray) -> np.ndarray:
-    """Scale columns to length 1. One that vanished is put back at weight 0, where it can still recover."""
-    lengths = np.sqrt(np.einsum("ij,ij->j", factor, factor))
-    vanished = lengths == 0
-    factor /= lengths + vanished
-    np.copyto(factor, before, where=vanished)
-    return lengths
+def _settle(X: Cooccurrence, factor: np.ndarray, gram: np.ndarray) -> tuple[Patients, np.ndarray, np.ndarray]:
+    block = Patients.of(X)
+    start_loadings(block, factor.shape[1])
+    return block, *improve_patients(block, factor, gram, np.zeros_like(factor[0]), sweeps=500, tol=1e-5)
 
 
-def _project(X: Cooccurrence, factors: Factors, gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    block = patient_block(X, len(gram))
-    target = patient_target(block, factors, other_modes(X, factors, 0))
-    descend(block.loadings, gram, target, sweeps=500, tol=1e-5)
-    return block.loadings[:, : len(gram)], target[:, : len(gram)]
+def _loadings(X: Cooccurrence, factor: np.ndarray, gram: np.ndarray, rank: int) -> np.ndarray:
+    return _settle(X, factor, gram)[0].loadings[:, :rank]
 
 
-def _loadings(X: Cooccurrence, factors: Factors, gram: np.ndarray) -> np.ndarray:
-    return _project(X, factors, gram)[0]
+def _excess(X: Cooccurrence, factor: np.ndarray, gram: np.ndarray, rank: int) -> tuple[float]:
+    _, moments, target = _settle(X, factor, gram)
+    model = (moments[:rank, :rank] * gram[:rank, :rank]).sum(dtype=np.float64)
+    return (float(model - 2 * (target * factor[: len(target)]).sum(dtype=np.float64)),)
 
 
-def _excess(X: Cooccurrence, factors: Factors, gram: np.ndarray) -> tuple[float]:
-    loadings, target = (part.astype(np.float64) for part in _project(X, factors, gram))
-    return (float(np.vdot(loadings, loadings @ gram - 2 * target)),)
-
-
-def _fixed(X: Cooccurrence, components: list[np.ndarray]) -> tuple[list[Cooccurrence], Factors, np.ndarray]:
+def _fixed(components: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray, int]:
     gram = np.prod([rows @ rows.T for rows in components], axis=0)
-    return [X[rows] for rows in block_slices(X)], [as_factor(rows.T) for rows in components], gram
+    return as_factor(np.hstack(components).T), even_gram(gram), len(gram)
 
 
 def project(workers: Workers, X: Cooccurrence, components: list[np.ndarray]) -> np.ndarray:
     """Each patient's non-negative least-squares loadings on fixed components: (patients, rank)."""
-    return np.vstack(workers.map(_loadings, *_fixed(X, components)), dtype=np.float64)
+    return np.vstack(workers.map(_loadings, parts_of(X), *_fixed(components)), dtype=np.float64)
 
 
 def projected_fit(workers: Workers, X: Cooccurrence, components: list[np.ndarray]) -> float:
@@ -233,4 +174,4 @@ def projected_fit(workers: Workers, X: Cooccurrence, components: list[np.ndarray
     norm = X.squared_norm()
     if norm == 0:
         return 0.0
-    return 1 - relative_error(float(workers.sum(_excess, *_fixed(X, components))[0]), norm)
+    return 1 - relative_error(float(workers.sum(_excess, parts_of(X), *_fixed(components))[0]), norm)

@@ -5,21 +5,26 @@ penalised CP add the codes that go with them. A phenotype may take only codes th
 which keeps out what everybody gets.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from phenoloom.core.cooccurrence import Cooccurrence
-from phenoloom.engine.lanes import padded
-from phenoloom.engine.workers import Workers
-from phenoloom.static.base import KnownCodes, split_modes
-from phenoloom.static.kernels import as_factor, descend, multiply_transposed
-from phenoloom.static.least_squares import FORBIDDEN, patient_blocks, plain_rows, sweep, unit_rows
-from phenoloom.static.records import Census, Records
+from phenoloom.core.ragged import owners
+from phenoloom.static.blocks import Patients, block_slices
+from phenoloom.static.components import split_modes, unit_rows
+from phenoloom.static.descent import descend
+from phenoloom.static.kernels import as_factor, as_row, multiply_transposed
+from phenoloom.static.least_squares import FORBIDDEN, Factors, sweep
+from phenoloom.static.passes import improve_patients, start_loadings
+from phenoloom.static.records import Records, Sample, scoring
 
 _SWEEPS = 30
 _STANDARD_ERRORS = 2.5
 _ANCHOR = 0.02  # the pull towards the mixture's phenotype, as a share of the tensor for each phenotype
 _GENERAL_SHARE = 0.5
 _LOOSE = -1
+_LARGEST_QUANTILE = 0.995
 _FAINT = 0.05
 _PRICES = 0.02, 1.0  # the least and the most that overlap may cost
 
@@ -30,69 +35,80 @@ def _member_sums(block: Records, weights: np.ndarray, thresholds: np.ndarray) ->
     return multiply_transposed(block.codes, members), recorded @ members, recorded @ np.square(members)
 
 
-def excess_among_members(
-    workers: Workers, blocks: list[Records], census: Census, phenotypes: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def _excess_among_members(sample: Sample, phenotypes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """How much more often than others a phenotype's members have each code, and the standard error of that."""
-    sums = workers.sum(_member_sums, blocks, as_factor(phenotypes.T), phenotypes @ census.frequencies)
+    sums = sample.workers.sum(
+        _member_sums, sample.blocks, *scoring(phenotypes, phenotypes @ sample.frequencies)
+    )
     with_code, total, squares = (part.T[: len(phenotypes)] for part in sums)
-    total, rates = np.maximum(total, 1e-12)[:, census.mode_of], census.rates
-    return with_code / total - rates, np.sqrt(squares[:, census.mode_of] * rates * (1 - rates)) / total
+    total, rates = np.maximum(total, 1e-12)[:, sample.mode_of], sample.rates
+    return with_code / total - rates, np.sqrt(squares[:, sample.mode_of] * rates * (1 - rates)) / total
 
 
-def _mean_cosine(columns: np.ndarray) -> float:
-    """Between different columns, which have length 1 or 0."""
-    rank, total = columns.shape[1], columns.sum(axis=1)
-    return float(total @ total - np.vdot(columns, columns)) / max(rank * (rank - 1), 1)
+def _mean_cosine(gram: np.ndarray) -> float:
+    """Between different columns of length 1 or 0, from their Gram matrix."""
+    return float(gram.sum() - gram.trace()) / max(len(gram) * (len(gram) - 1), 1)
+
+
+def _scaled_blocks(X: Cooccurrence, squared_norms: np.ndarray, rank: int) -> Iterator[Patients]:
+    """The tensor at a squared norm of 1 a phenotype, with its largest patients shrunk so that none rules."""
+    capped = np.minimum(squared_norms, np.quantile(squared_norms[squared_norms > 0], _LARGEST_QUANTILE))
+    by_mode = (capped / np.where(capped > 0, squared_norms, 1) * rank / capped.sum()) ** 0.25
+    for rows in block_slices(X):
+        block = Patients.of(X[rows])
+        by_term = by_mode[rows][owners(block.offsets)].astype(np.float32)
+        block.counts = block.counts * np.repeat(by_term, np.diff(block.bounds[::2]))
+        yield block
 
 
 def pair_modes(
-    workers: Workers,
-    blocks: list[Records],
-    census: Census,
+    sample: Sample,
     X: Cooccurrence,
     phenotypes: np.ndarray,
     background: np.ndarray,
-    known: KnownCodes,
+    permitted: np.ndarray,
     most_overlap: float,
 ) -> np.ndarray:
-    """Phenotypes (rank, all codes) near those given that fit the tensor, with overlap near `most_overlap`.
+    """Phenotypes (rank, all codes) near those given that fit a tensor of two code modes.
 
-    The price of overlap rises while it is above that, or above what the given phenotypes already have.
+    The price of overlap rises while it is above `most_overlap`, or above what the given phenotypes have.
     """
-    rank, sizes = len(phenotypes), X.shape[1:]
-    share = X.squared_norm() / rank
-    if not 1e-20 < share < 1e26:
+    workers, rank, sizes, squared_norms = sample.workers, len(phenotypes), X.shape[1:], X.squared_norms()
+    if not squared_norms.any():
         return phenotypes
-    excess, error = excess_among_members(workers, blocks, census, phenotypes)
-    general = background > _GENERAL_SHARE * census.rates
-    plausible = excess > np.where(general, _STANDARD_ERRORS, _LOOSE) * error
-    allowed = (plausible & known.allowed[:rank]) | (phenotypes > 0)
-    anchors = [rows.T for rows in split_modes(phenotypes, sizes)]
+    excess, error = _excess_among_members(sample, phenotypes)
+    general = background > _GENERAL_SHARE * sample.rates
+    allowed = (permitted & (excess > np.where(general, _STANDARD_ERRORS, _LOOSE) * error)) | (phenotypes > 0)
+    anchors = [as_factor(rows.T) for rows in split_modes(phenotypes, sizes)]
+    most_overlap = max(
+        most_overlap, sum(_mean_cosine(u @ u.T) for u in map(unit_rows, split_modes(phenotypes, sizes))) / 2
+    )
     start = split_modes(phenotypes + 0.01 * allowed * np.maximum(excess, 0), sizes)
-    factors = [as_factor(unit_rows(rows).T) for rows in start]
-    forbidden = [~mask.T for mask in split_modes(allowed, sizes)]
-    most_overlap = max(most_overlap, float(np.mean([_mean_cosine(unit_rows(a.T).T) for a in anchors])))
+    factors = Factors([unit_rows(rows) for rows in start])
+    barriers = [as_factor(FORBIDDEN * ~mask.T) for mask in split_modes(allowed, sizes)]
     price = 0.2
 
     def update_codes(mode: int, gram: np.ndarray, target: np.ndarray) -> None:
-        columns = factors[mode][:, :rank]
-        rivals = (columns.sum(axis=1, keepdims=True) - columns) / rank
+        columns, stiffness = factors.modes[mode], _ANCHOR + 0.1 * price
+        pull = _ANCHOR * anchors[mode] - price / rank * (columns.sum(axis=1, keepdims=True) - columns)
         # The penalties act on directions alone, so the part that would only shrink a column is given back.
-        pull = _ANCHOR * anchors[mode] - price * rivals
-        stiffness = _ANCHOR + 0.1 * price
         pull += columns * (stiffness - np.einsum("jr,jr->r", pull, columns))
-        goal = np.where(forbidden[mode], FORBIDDEN, target[:, :rank] / share + pull)
-        descend(factors[mode], gram / share + stiffness * np.eye(rank), as_factor(goal), 3)
-        columns[:] = unit_rows((columns * (columns >= _FAINT * columns.max(axis=0))).T).T
+        descend(
+            columns, gram + stiffness * np.eye(rank), target.astype(np.float32) + pull + barriers[mode], 3
+        )
+        columns *= columns >= _FAINT * columns.max(axis=0)
+        columns /= np.sqrt(np.maximum(np.einsum("jr,jr->r", columns, columns), 1e-30))
 
-    slices, scale = patient_blocks(X, rank), np.ones(padded(rank), dtype=np.float32)
+    blocks, unscaled = workers.hold(_scaled_blocks(X, squared_norms, rank)), as_row(np.ones(rank))
+    workers.map(start_loadings, blocks, len(unscaled))
     for _ in range(_SWEEPS):
-        sweep(workers, slices, factors, rank, plain_rows, scale, update_codes)
-        reached = np.mean([_mean_cosine(factor[:, :rank]) for factor in factors])
-        price = np.clip(price * np.clip(reached / most_overlap, 0.5, 2) ** 0.7, *_PRICES)
+        sweep(workers, blocks, factors, update_codes, improve_patients, unscaled, 2)
+        reached = sum(map(_mean_cosine, factors.grams)) / 2
+        price = min(max(price * min(max(reached / most_overlap, 0.5), 2) ** 0.7, _PRICES[0]), _PRICES[1])
 
     # Each mode counts towards membership as far as the members stand out in it.
-    parts = zip(factors, split_modes(excess, sizes), strict=True)
-    paired = np.hstack([(f[:, :rank] * np.maximum((f[:, :rank] * e.T).sum(axis=0), 0)).T for f, e in parts])
+    parts = zip(factors.components(), split_modes(excess, sizes), strict=True)
+    paired = np.hstack(
+        [rows * np.maximum((rows * more).sum(axis=1, keepdims=True), 0) for rows, more in parts]
+    )
     return unit_rows(np.where(paired.any(axis=1, keepdims=True), paired, phenotypes))

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from phenoloom.core.errors import InputError
-from phenoloom.static.least_squares import unit_rows
+from phenoloom.static.components import unit_rows
 
 _ROWS_AT_ONCE = 512
 _LONGEST_SENTENCE = 10_000  # gensim ignores what comes after

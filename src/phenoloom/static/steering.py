@@ -5,18 +5,18 @@ for single codes, which become the outcome phenotypes. The guide's risks stand i
 already regularised and calibrated, so following them closely cannot overfit.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import Bounds, minimize
-from scipy.special import expit, logit
+from scipy.special import logit
 
-from phenoloom.core.outcome import log_losses
-from phenoloom.engine.workers import Workers
-from phenoloom.static.guide import Guide, mean_and_spread
-from phenoloom.static.kernels import as_factor, multiply, multiply_transposed
-from phenoloom.static.least_squares import unit_rows
-from phenoloom.static.records import Census, Records
+from phenoloom.engine.jit import kernel
+from phenoloom.engine.lanes import LANES, aligned_zeros, load, maximum, store, total, where
+from phenoloom.static.components import unit_rows
+from phenoloom.static.guide import Guide, calibrate, tally
+from phenoloom.static.kernels import as_row, clear, gather, scatter
+from phenoloom.static.records import Records, Sample, per_spread, scoring
 
 _SELECTING_STEPS = 40
 _REFITTING_STEPS = 25
@@ -35,32 +35,77 @@ class Steered:
     covariate_coef: np.ndarray
     intercept: float
 
+    def arguments(self, thresholds: np.ndarray) -> tuple[np.ndarray, ...]:
+        """What `_compare` needs. The points ride in the column after the phenotypes, and have no floor."""
+        weights, limits = scoring(np.vstack([self.phenotypes, self.points]), np.r_[thresholds, 0])
+        floors = as_row(np.r_[np.zeros_like(thresholds), -1e30])
+        return (
+            weights,
+            limits,
+            floors,
+            as_row(np.r_[self.coef, 1]),
+            self.covariate_coef,
+            np.array(self.intercept),
+        )
 
-def _disagreement(
-    block: Records, weights: np.ndarray, thresholds: np.ndarray, coef: np.ndarray, others: np.ndarray
-) -> tuple[np.ndarray, ...]:
-    """The loss against the guide, and its gradients. The points ride in the column after the phenotypes."""
-    rank = len(thresholds)
-    scores = multiply(block.codes, weights)
-    scores[:, :rank] -= thresholds
-    active = scores > 0
-    active[:, rank] = True
-    scores *= active
-    log_odds = scores @ coef + block.covariates @ others[1:] + others[0]
-    errors = expit(log_odds) - block.risks
-    single = errors.astype(np.float32)
-    return (
-        (log_losses(log_odds, block.risks)).sum(),
-        multiply_transposed(block.codes, active * single[:, None]),
-        single @ scores,
-        np.r_[errors.sum(), errors @ block.covariates],
-    )
+
+def _compare(block: Records, *arguments: np.ndarray) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
+    *head, covariate_coef, intercept = arguments
+    log_odds, errors = block.covariates @ covariate_coef + intercept, np.empty(len(block.risks))
+    space = aligned_zeros(2 + len(head[0]), head[0].shape[1])
+    loss = _follow(*block.entries, block.risks, *head, log_odds, errors, space[:2], space[2:])
+    return loss, space[1:], errors, log_odds
+
+
+def _disagreement(block: Records, *arguments: np.ndarray) -> tuple[float, np.ndarray, float, np.ndarray]:
+    """The loss against the guide, and the errors summed for the head and each code, in all, and by covariate."""
+    loss, sums, errors, _ = _compare(block, *arguments)
+    return loss, sums, errors.sum(), errors @ block.covariates
+
+
+def _tally_against_guide(block: Records, *arguments: np.ndarray) -> tuple[np.ndarray]:
+    return (tally(_compare(block, *arguments)[3], block.risks),)
+
+
+@kernel
+def _follow(
+    indptr: np.ndarray,
+    codes: np.ndarray,
+    ones: np.ndarray,
+    risks: np.ndarray,
+    weights: np.ndarray,
+    thresholds: np.ndarray,
+    floors: np.ndarray,
+    coef: np.ndarray,
+    log_odds: np.ndarray,
+    errors: np.ndarray,
+    lines: np.ndarray,
+    by_code: np.ndarray,
+) -> float:
+    """Complete `log_odds`, and add the errors times the memberships to `lines[1]`. `lines[0]` is scratch."""
+    width, zero, loss = weights.shape[1], np.intp(0), 0.0
+    for row in range(len(risks)):
+        begin, end, z = indptr[row], indptr[row + 1], log_odds[row]
+        clear(lines, zero)
+        gather(codes, ones, begin, end, weights, lines, zero)
+        for column in range(0, width, LANES):
+            memberships = maximum(load(lines, column) - load(thresholds, column), load(floors, column))
+            store(lines, column, memberships)
+            z += total(memberships * load(coef, column))
+        odds = np.exp(-abs(z))
+        error = (1 if z > 0 else odds) / (1 + odds) - risks[row]
+        loss += max(z, 0) + np.log(1 + odds) - risks[row] * z
+        log_odds[row], errors[row] = z, error
+        for column in range(0, width, LANES):
+            memberships = load(lines, column)
+            store(lines, width + column, load(lines, width + column) + memberships * error)
+            store(lines, column, where(memberships > load(floors, column), error, 0))
+        scatter(codes, ones, begin, end, lines, zero, by_code, zero)
+    return loss
 
 
 def steer(
-    workers: Workers,
-    blocks: list[Records],
-    census: Census,
+    sample: Sample,
     guide: Guide,
     phenotypes: np.ndarray,
     thresholds: np.ndarray,
@@ -75,12 +120,12 @@ def steer(
     `signs` is 0 for no points, 1 for points that raise the risk, and 2 for points of both signs.
     """
     rank, n_codes = phenotypes.shape
-    frequencies = census.frequencies
-    mean, spread = mean_and_spread(workers, blocks, census, as_factor(phenotypes.T), thresholds)
+    workers, blocks, frequencies = sample.workers, sample.blocks, sample.frequencies
+    mean, spread = sample.mean_and_spread(phenotypes, thresholds)
     # Variables are scaled so that 1 is about the spread of the guide's log-odds, and the loss is then about 1.
-    unit = np.sqrt(2 * guide.information / (census.n_patients * guide.rate * (1 - guide.rate)))
+    unit = np.sqrt(2 * guide.information / (sample.n_patients * guide.rate * (1 - guide.rate)))
     deviations = np.sqrt(frequencies * (1 - frequencies))
-    per_point = unit / np.where(deviations > 0, deviations, np.inf)
+    per_point, per_coef = unit * per_spread(deviations), unit * per_spread(spread)
     effects = np.abs(guide.code_weights) * deviations
     price = sparsity * np.linalg.norm(effects) / max(effects.sum(), 1e-30)
     ridge = _POINT_RIDGE / max(guide.code_weights @ guide.code_weights, 1e-30)
@@ -92,29 +137,27 @@ def steer(
         changes, coef, up, down, others = np.split(x, ends)
         reshaped = np.zeros_like(phenotypes)
         reshaped[rows, codes] = own + per_weight * changes
-        coef, points = unit * coef / spread, per_point * (up - down)
+        coef, points = per_coef * coef, per_point * (up - down)
         intercept = logit(guide.rate) + unit * others[0] - coef @ mean - points @ frequencies
         return Steered(reshaped, coef, points, unit * others[1:], intercept)
 
     def objective(x: np.ndarray, price: float) -> tuple[float, np.ndarray]:
         now = unpack(x)
-        weights = as_factor(np.vstack([now.phenotypes, now.points]).T)
-        head = as_factor(np.r_[now.coef, 1][None])[0]
-        shared = weights, thresholds.astype(np.float32), head, np.r_[now.intercept, now.covariate_coef]
-        loss, by_code, by_coef, by_other = (
-            part / guide.information for part in workers.sum(_disagreement, blocks, *shared)
-        )
+        sums = workers.sum(_disagreement, blocks, *now.arguments(thresholds))
+        loss, by_column, by_intercept, by_covariate = (part / guide.information for part in sums)
+        by_coef, by_code = by_column[0], by_column[1:]
         changes, coef, up, down, _ = np.split(x, ends)
-        by_point = per_point * (by_code[:, rank] - frequencies * by_other[0] + 2 * ridge * now.points)
+        by_point = per_point * (by_code[:, rank] - frequencies * by_intercept + 2 * ridge * now.points)
         loss += ridge * now.points @ now.points
         loss += _RESHAPING_PRICE * changes @ changes + _HEAD_RIDGE * coef @ coef + price * (up + down).sum()
         return float(loss), np.concatenate(
             [
                 per_weight * by_code[codes, rows] * now.coef[rows] + 2 * _RESHAPING_PRICE * changes,
-                unit * (by_coef[:rank] - mean * by_other[0]) / spread + 2 * _HEAD_RIDGE * coef,
+                per_coef * (by_coef[:rank] - mean * by_intercept) + 2 * _HEAD_RIDGE * coef,
                 price + by_point,
                 price - by_point,
-                unit * by_other,
+                [unit * by_intercept],
+                unit * by_covariate,
             ]
         )
 
@@ -130,8 +173,12 @@ def steer(
 
     x = np.zeros(ends[-1] + 1 + n_covariates)
     x = solve(x, np.repeat([signs > 0, signs > 1], n_codes), price, _SELECTING_STEPS)
-    # The price chose the codes; without it they regain their full size, which calibration needs.
-    return unpack(solve(x, x[ends[1] : ends[3]] > 0, 0.0, _REFITTING_STEPS))
+    # The price chose the codes; without it they regain their full size.
+    end = unpack(solve(x, x[ends[1] : ends[3]] > 0, 0.0, _REFITTING_STEPS))
+    # The other penalties shrink the log-odds a little, which calibration takes back.
+    slope, shift, _ = calibrate(workers.sum(_tally_against_guide, blocks, *end.arguments(thresholds))[0])
+    scaled = {name: slope * getattr(end, name) for name in ("coef", "points", "covariate_coef")}
+    return replace(end, **scaled, intercept=slope * end.intercept + shift)
 
 
 def split_points(points: np.ndarray, embedding: np.ndarray, n_groups: int) -> np.ndarray:

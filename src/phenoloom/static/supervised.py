@@ -1,35 +1,17 @@
 """Short, distinct phenotypes whose memberships predict an outcome."""
 
-from dataclasses import replace
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 
 from phenoloom.core.cooccurrence import Cooccurrence
 from phenoloom.core.errors import InputError
-from phenoloom.core.outcome import check_outcome
+from phenoloom.core.outcome import assign_folds, check_outcome
 from phenoloom.engine.workers import Workers
-from phenoloom.static.base import KnownCodes, StaticModel, heaviest_first, known_codes, split_modes
-from phenoloom.static.blocks import block_slices
-from phenoloom.static.guide import assign_folds, fit_guide, membership_moments
-from phenoloom.static.kernels import as_factor
-from phenoloom.static.least_squares import unit_rows
-from phenoloom.static.mixture import (
-    Mixture,
-    embed_codes,
-    expected_counts,
-    fit_mixture,
-    prune,
-    starting_rates,
-)
-from phenoloom.static.pairing import pair_modes
-from phenoloom.static.records import Records, record_blocks, records_of, take_census
+from phenoloom.static.base import StaticModel
+from phenoloom.static.blocks import parts_of
+from phenoloom.static.components import heaviest_first, known_codes, split_modes, unit_rows
 from phenoloom.static.similarity import checked_similarities
-from phenoloom.static.steering import split_points, steer
-
-_SETTLING_STEPS = 15
 
 
 class SupervisedCP(StaticModel):
@@ -43,6 +25,8 @@ class SupervisedCP(StaticModel):
     ----------
     n_components : the number of phenotypes
     distinctness : from 0 (longer phenotypes, the best prediction) to 1 (short phenotypes that share little)
+    max_outcome_phenotypes : how many of them may gather codes for their bearing on the outcome alone, where
+        that predicts better. By default 2, and 2 more for every 20 phenotypes, but at most half
     max_iter, tol : stop the label-free stage after this many steps, or once a step changes the
         log-likelihood by less than `tol` for each recorded code
     n_init : the number of starts; the most likely is kept
@@ -65,6 +49,7 @@ class SupervisedCP(StaticModel):
         n_components: int = 10,
         *,
         distinctness: float = 0.5,
+        max_outcome_phenotypes: int | None = None,
         max_iter: int = 100,
         tol: float = 1e-4,
         n_init: int = 1,
@@ -75,6 +60,7 @@ class SupervisedCP(StaticModel):
     ) -> None:
         self.n_components = n_components
         self.distinctness = distinctness
+        self.max_outcome_phenotypes = max_outcome_phenotypes
         self.max_iter = max_iter
         self.tol = tol
         self.n_init = n_init
@@ -93,43 +79,49 @@ class SupervisedCP(StaticModel):
         similarity : one (codes, codes) matrix or None a mode; similar codes lend each other weight
         groups : (patients,), equal for the stays of one person, which the inner folds then keep together
         """
+        from phenoloom.static.guide import FOLDS
+        from phenoloom.static.search import Search
+
         self._require("distinctness", at_least=0, at_most=1)
         self._require("n_init", at_least=1, whole=True)
+        if self.max_outcome_phenotypes is not None:
+            self._require("max_outcome_phenotypes", at_least=0, whole=True)
         X = self._begin(X)
         sizes, generator = X.shape[1:], self._generator()
         known = known_codes(self.pinned, self.seeds, self.n_components, sizes)
-        neighbours = None if similarity is None else _lending(checked_similarities(similarity, sizes))
+        similarities = None if similarity is None else checked_similarities(similarity, sizes)
         columns: dict[str, np.ndarray] = {}
         if y is not None:
             y = check_outcome(y, len(X))
-            if groups is not None and np.shape(groups) != y.shape:
-                raise InputError(f"groups has shape {np.shape(groups)}, but there are {len(X):,} patients")
             standard, centre, spread = _standardised(_as_covariates(covariates, len(X)))
-            folds = assign_folds(y, None if groups is None else np.asarray(groups), generator.spawn(1)[0])
+            folds = assign_folds(y, groups, generator.spawn(1)[0], FOLDS)
             columns = {"y": y, "folds": folds, "covariates": standard}
         elif covariates is not None:
             raise InputError("covariates enter the risk alone, so they need an outcome: give y too")
 
         with Workers(self.n_jobs) as workers:
-            blocks = record_blocks(X, **columns)
-            fitting = _Fitting(self, workers, X, blocks, known, neighbours)
-            fitting.describe(generator)
-            if y is not None:
-                fitting.follow(y, len(centre))
-            factor = as_factor(fitting.phenotypes.T)
-            weights = np.sqrt(workers.sum(membership_moments, blocks, factor, fitting.thresholds)[1])
+            search = Search(workers, X, columns, known, similarities, generator, self.distinctness, self.tol)
+            search.describe(self.n_init, self.max_iter)
+            if y is None:
+                search.pair()
+            else:
+                search.follow(self._outcome_room(known.count))
+            weights = search.weights()
 
         order = heaviest_first(weights, known.count)
-        components = split_modes(fitting.phenotypes[order], sizes)
-        self._set_phenotypes(components, weights[order], fitting.census.frequencies)
-        self.thresholds_ = fitting.thresholds[order]
-        self.from_outcome_ = order >= len(fitting.mixture.rates)
-        self.rates_, self.n_iter_ = fitting.mixture.rates, fitting.mixture.n_iter
-        self.background_ = split_modes(fitting.mixture.background, sizes)
+        self._set_phenotypes(split_modes(search.phenotypes[order], sizes), weights[order], search.frequencies)
+        self.thresholds_ = search.thresholds[order]
+        self.from_outcome_ = order >= len(search.mixture.rates)
+        self.rates_, self.n_iter_ = search.mixture.rates, search.mixture.n_iter
+        self.background_ = split_modes(search.mixture.background, sizes)
         if y is not None:
-            self._set_head(fitting.coef[order], fitting.steered.intercept)
-            self.covariate_coef_, self.covariate_mean_ = fitting.steered.covariate_coef / spread, centre
+            self._set_head(search.coef[order], search.steered.intercept)
+            self.covariate_coef_, self.covariate_mean_ = search.steered.covariate_coef / spread, centre
         return self
+
+    def _outcome_room(self, n_known: int) -> int:
+        rank, most = self.n_components, self.max_outcome_phenotypes
+        return min(min(2 + 2 * (rank // 20), rank // 2) if most is None else most, rank - max(n_known, 1))
 
     def decision_function(self, X: Any, covariates: Any = None) -> np.ndarray:  # type: ignore[override]
         """The log-odds of the outcome: (patients,). A model fitted with covariates needs them here too."""
@@ -147,9 +139,8 @@ class SupervisedCP(StaticModel):
         return super().predict_proba(X, covariates=covariates)
 
     def _memberships(self, workers: Workers, X: Cooccurrence) -> np.ndarray:
-        parts = [X[rows] for rows in block_slices(X)]
-        weights = as_factor(np.hstack(self.components_).T)
-        return np.vstack(workers.map(_block_memberships, parts, weights, self.thresholds_), dtype=np.float64)
+        weights = np.ascontiguousarray(np.hstack(self.components_).T)
+        return np.vstack(workers.map(_block_memberships, parts_of(X), weights, self.thresholds_))
 
     def _tensor_components(self) -> list[np.ndarray]:
         # A phenotype that is silent on a mode leaves that mode's codes at their usual frequencies.
@@ -160,97 +151,15 @@ class SupervisedCP(StaticModel):
         ]
 
     def _expected(self, workers: Workers, visible: Cooccurrence, hidden: np.ndarray) -> np.ndarray:
-        indicator = np.repeat(np.eye(len(visible.modes), dtype=np.float32), visible.shape[1:], axis=1)
-        shared = self.rates_, np.concatenate(self.background_), indicator, hidden
-        return np.vstack(workers.map(expected_counts, record_blocks(visible), *shared))
+        from phenoloom.static.mixture import expected_counts
+        from phenoloom.static.records import mode_indicator, record_blocks
 
-
-class _Fitting:
-    """The shared state of one fit, and how `distinctness` sets each stage."""
-
-    def __init__(
-        self,
-        model: SupervisedCP,
-        workers: Workers,
-        X: Cooccurrence,
-        blocks: list[Records],
-        known: KnownCodes,
-        neighbours: sparse.csr_array | None,
-    ) -> None:
-        self.model, self.X, self.known = model, X, known
-        self.census = take_census(workers, blocks, X.shape[1:])
-        self.data = workers, blocks, self.census
-        self.factorise = partial(fit_mixture, *self.data, neighbours=neighbours, tol=model.tol)
-        self.rivalry = (0.05 + 0.6 * model.distinctness) * ~known.listed
-
-    def describe(self, generator: np.random.Generator) -> None:
-        """Find phenotypes without labels."""
-        best = None
-        for _ in range(self.model.n_init):
-            self.embedding = embed_codes(*self.data, self.model.n_components, generator)
-            start = starting_rates(
-                self.embedding, self.census, self.known.listed, self.known.count, generator
-            )
-            end = self.factorise(
-                start * self.known.allowed, rivalry=self.rivalry, max_iter=self.model.max_iter
-            )
-            if best is None or end.loss < best.loss:
-                best = end
-        assert best is not None
-        self._adopt(best)
-
-    def _adopt(self, mixture: Mixture) -> None:
-        self.mixture = mixture
-        kept = prune(mixture, self.census, cut=0.02 * 16**self.model.distinctness)
-        self.phenotypes = self._with_pinned(kept)
-        if len(self.X.modes) == 2:
-            ceiling = 0.06 * 4 ** (1 - 2 * self.model.distinctness)
-            self.phenotypes = self._with_pinned(pair_modes(*self.data, self.X, self.phenotypes, mixture.background, self.known, ceiling))
-        self.thresholds = self.phenotypes @ self.census.frequencies
-
-    def _with_pinned(self, rows: np.ndarray) -> np.ndarray:
-        """Rows of length 1, in which no pinned code that any patient has is lost."""
-        pinned = self.known.listed & ~self.known.allowed.all(axis=1, keepdims=True) & (self.census.with_code > 0)
-        return unit_rows(np.maximum(unit_rows(rows), 0.05 * pinned[: len(rows)]))
-
-    def follow(self, y: np.ndarray, n_covariates: int) -> None:
-        """Steer the phenotypes by the outcome. If single codes add to them, the weakest make room for those."""
-        rank, distinctness = self.model.n_components, self.model.distinctness
-        guide = fit_guide(*self.data, self.phenotypes, self.thresholds, y, n_covariates)
-        n_outcome = min(2 + 2 * (rank // 20), rank // 2, rank - self.known.count) if guide.needs_codes else 0
-        if n_outcome:
-            size = (self.mixture.counts * (self.phenotypes > 0)).sum(axis=1)
-            kept = heaviest_first(size, self.known.count)[: rank - n_outcome]
-            start, rivalry = self.mixture.rates[kept], self.rivalry[kept]
-            settled = self.factorise(start, rivalry=rivalry, max_iter=_SETTLING_STEPS)
-            self._adopt(replace(settled, n_iter=self.mixture.n_iter))
-        self.steered = steer(
-            *self.data,
-            guide,
-            self.phenotypes,
-            self.thresholds,
-            signs=min(n_outcome, 2),
-            n_covariates=n_covariates,
-            leeway=0.8 - 0.6 * distinctness,
-            sparsity=0.04 * 25**distinctness,
-        )
-        points = split_points(self.steered.points, self.embedding, n_outcome)
-        rows = np.vstack([self.steered.phenotypes, np.abs(points)])
-        lengths = np.linalg.norm(rows, axis=1)
-        self.phenotypes = unit_rows(rows)
-        self.thresholds = np.r_[self.thresholds, np.zeros(n_outcome)] / np.where(lengths > 0, lengths, 1)
-        self.coef = np.r_[self.steered.coef, np.sign(points.sum(axis=1))] * lengths
+        shared = self.rates_, np.concatenate(self.background_), mode_indicator(visible.shape[1:]), hidden
+        return np.vstack(workers.map(expected_counts, list(record_blocks(visible)), *shared))
 
 
 def _block_memberships(X: Cooccurrence, weights: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
-    return records_of(X).memberships(weights, thresholds)[:, : len(thresholds)]
-
-
-def _lending(similarities: list[sparse.csr_array]) -> sparse.csr_array:
-    """Column j shares code j's weight among its neighbours. A code without any keeps it."""
-    joined = sparse.block_diag(similarities, format="csr")
-    joined = joined + sparse.diags_array(1.0 * (joined.sum(axis=0) == 0))
-    return sparse.csr_array(joined / joined.sum(axis=0), dtype=np.float32)
+    return np.maximum(X.presence() @ weights - thresholds, 0)
 
 
 def _as_covariates(covariates: Any, n_patients: int) -> np.ndarray:
