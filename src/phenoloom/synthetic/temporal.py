@@ -91,6 +91,21 @@ def planted_sequences(
     return PlantedSequences(X, phenotypes, starts)
 
 
+def ordered_treatments(
+    n_patients: int = 1_000, n_codes: int = 30, n_components: int = 4, *, case_rate: float = 0.3, seed: int = 0
+) -> tuple[Sequences, np.ndarray]:
+    """Planted stays that each get two more codes once, on successive steps, and an outcome that their order decides.
+
+    The treatments are the last two codes. The outcome is 1 where the last code comes second.
+    """
+    X = planted_sequences(n_patients, n_codes - 2, n_components, seed=seed).X
+    rng, stays = np.random.default_rng([seed, 1]), np.arange(n_patients)
+    y, first = (rng.random(n_patients) < case_rate).astype(int), rng.integers(X.lengths - 1)
+    codes = np.r_[X.codes, np.repeat([n_codes - 2, n_codes - 1], n_patients)]
+    steps = np.r_[X.steps, first + 1 - y, first + y]
+    return Sequences.from_events(np.r_[X.stays, stays, stays], codes, steps, lengths=X.lengths, n_codes=n_codes), y
+
+
 def with_noise(X: Sequences, *, added: float = 0.0, deleted: float = 0.0, seed: int = 0) -> Sequences:
     """Delete a share of the events, and add a share more in empty cells (section 6.3)."""
     rng = np.random.default_rng(seed)

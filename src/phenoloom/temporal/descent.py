@@ -26,22 +26,23 @@ from phenoloom.temporal.sweep import GRADIENTS, SCORED
 from phenoloom.temporal.tiles import make_block, reset_pathways, split
 
 LEAST_WEIGHT = 1e-4  # a falling weight below this leaves the list
-_PRUNE_EVERY = 3
+_PRUNE_EVERY = 2
 _EXACT = 1e-3  # of loss for each event, above the least that there can be
-_MOST_ADMITTED = 6  # new weights of one code at a time
-_ADMIT_ABOVE = 1.1  # the estimated pull over push at which a zero weight joins the list
+_MOST_ADMITTED = 3  # new weights of one code at a time
+_ADMIT_ABOVE = 1.2  # the estimated pull over push at which a zero weight joins the list
 
 
 class Descent:
     """Blocks of stays with their pathways, and the objective that they are fitted to."""
 
-    def __init__(self, workers: Workers, X: Sequences, layout: Layout, objective: Objective) -> None:
+    def __init__(self, workers: Workers, X: Sequences, layout: Layout, objective: Objective, rank: int) -> None:
         self.workers, self.layout, self.objective = workers, layout, objective
-        self.blocks = workers.hold(make_block(X[rows], layout) for rows in split(X))
+        self.blocks = workers.hold(make_block(X[rows], layout) for rows in split(X, rank * layout.window))
         self.totals, self.n_events, cells = self.sum(tasks.count_codes)
         self.n_cells = np.maximum(cells, 1)
         self.constants = best_constant(objective.loss, self.totals / self.n_cells)
         self.resting = self.constants if objective.background else np.full(len(cells), FLOOR)
+        self.least_share = 0.0  # of its code's largest weight; a falling weight below it leaves the list
         self.n_sweeps = 0
         self.value = np.inf  # of the objective, at the last sweep
 
@@ -80,7 +81,7 @@ class Descent:
             pairs, swept = self.sum(tasks.sweep_block, *shared)
             if last:
                 self.value = float(swept) + self._unswept(phenotypes)
-            weights, background, kept = _step(entries, pairs, changes, self.resting, self.objective, pinned)
+            weights, background, kept = _step(entries, pairs, changes, self.resting, self.objective, pinned, self.least_share)
             phenotypes = phenotypes.reweighted(weights, background)
             if (last or sweep % _PRUNE_EVERY == 0) and not kept.all():
                 phenotypes, changes = phenotypes.keep(kept), changes[kept]
@@ -122,7 +123,7 @@ class Descent:
 
 @kernel
 def _step(
-    entries: Entries, pairs: np.ndarray, changes: np.ndarray, resting: np.ndarray, objective: Objective, pinned: int
+    entries: Entries, pairs: np.ndarray, changes: np.ndarray, resting: np.ndarray, objective: Objective, pinned: int, least_share: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The next weights and background, and which weights are worth keeping. Updates `changes` in place."""
     variants, n_entries = entries.variants, len(entries.rows)
@@ -139,7 +140,14 @@ def _step(
         carried = INERTIA * (min(changes[at], MOST_GROWTH) - 1)
         changes[at] = ratio * (1 + carried) if carried * (ratio - 1) > 0 else ratio
         weights[at] = min(entries.weights[at * variants] * changes[at], objective.most_weight)
-        kept[at] = weights[at] > LEAST_WEIGHT or ratio >= 1
+        kept[at] = ratio >= 1
+    for code in entries.codes:
+        own = range(entries.offsets[code] // variants, entries.offsets[code + 1] // variants)
+        least = LEAST_WEIGHT
+        for at in own:
+            least = max(least, least_share * weights[at])
+        for at in own:
+            kept[at] |= weights[at] > least
     background = resting.astype(np.float32)
     if objective.background:
         for place, code in enumerate(entries.codes):

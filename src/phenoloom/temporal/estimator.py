@@ -9,20 +9,23 @@ from sklearn.utils.validation import check_is_fitted
 from phenoloom.core.cell_scores import cell_scores
 from phenoloom.core.errors import InputError
 from phenoloom.core.estimator import PhenotypeModel
-from phenoloom.core.outcome import RiskMixin, check_outcome
+from phenoloom.core.outcome import RiskMixin, check_outcome, fit_head
 from phenoloom.core.ragged import offsets_of
 from phenoloom.core.sequences import Sequences, as_sequences
 from phenoloom.engine.workers import Workers
-from phenoloom.temporal import prediction, projection, solver
+from phenoloom.temporal import prediction, projection
 from phenoloom.temporal.layout import Layout
 from phenoloom.temporal.lengths import lengths_of
 from phenoloom.temporal.losses import LOSSES, Objective
 from phenoloom.temporal.phenotypes import Phenotypes
 from phenoloom.temporal.projection import Projector
+from phenoloom.temporal.solver import Fitted, Solver
+from phenoloom.temporal.supervision import supervise
 
 MOST_PHENOTYPES = 1_000
 MOST_WINDOW = 100
 MOST_VARIANTS = 100
+_MOST_LABELLED = 50_000  # stays from which the outcome is learnt
 
 
 class Occurrences(NamedTuple):
@@ -69,6 +72,7 @@ class SWoTTeD(RiskMixin, PhenotypeModel):
     ----------
     components_ : (n_components, codes, window), forwards in time, the most used first
     lengths_ : (n_components,), from each phenotype's first step that holds a code to its last
+    from_outcome_ : (n_components,), True for the outcome phenotypes, which come before all others
     background_ : (codes,), an odds under the Bernoulli loss
     objective_, n_iter_ : the objective's last value, and the number of sweeps
     """
@@ -104,32 +108,63 @@ class SWoTTeD(RiskMixin, PhenotypeModel):
         self.random_state = random_state
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any = None, mask: Any = None) -> Self:
-        """Learn the phenotypes and, with `y` (0, 1, or NaN where unknown), the risks."""
+    def fit(self, X: Any, y: Any = None, mask: Any = None, groups: Any = None) -> Self:
+        """Learn the phenotypes and, with `y` (0, 1, or NaN where unknown), the risks.
+
+        `groups` names each stay's patient, so that the inner folds keep a patient's stays together.
+        """
         self._forget()
         self._check_parameters()
         X = self._checked(X, mask)
         labels = None if y is None else check_outcome(y, len(X))
+        if groups is not None and np.shape(groups) != (len(X),):
+            raise InputError(f"groups has shape {np.shape(groups)}, but there are {len(X):,} patients")
         largest = float(np.nanmax(X.values, initial=0))
         if largest == 0:
             raise InputError("the data holds no event")
-        rng, objective = self._generator(), self._objective(largest)
+        rng, self.largest_value_ = self._generator(), largest
         with Workers(self.n_jobs) as workers:
-            fitted = solver.fit(workers, X, self._layout(), objective, self.n_components, self.n_rounds, rng)
-        self.components_, self.background_ = fitted.components, fitted.background
-        self.objective_, self.n_iter_, self.code_rates_ = fitted.value, fitted.n_sweeps, fitted.rates
-        self.lengths_, self.largest_value_ = lengths_of(self.components_), largest
+            solver = Solver(workers, self._layout(), self._objective(), self.n_components, rng)
+            fitted = solver.fit(X, self.n_rounds)
+            self._take(fitted, thresholds=np.zeros(0))
+            if labels is not None:
+                self._supervise(solver, fitted, X, labels, groups)
         self.forecast_regression_ = prediction.learn_forecast(self._projector(), X, self.code_rates_, rng)
-        if labels is not None:
-            self._fit_head(self._risk_features(X), labels)
         return self
 
-    def fit_transform(self, X: Any, y: Any = None, mask: Any = None) -> np.ndarray:
+    def _take(self, fitted: Fitted, thresholds: np.ndarray) -> None:
+        self.components_, self.background_, self.code_rates_, self.objective_, self.n_iter_ = fitted
+        self.lengths_, self.thresholds_ = lengths_of(self.components_), thresholds
+        self.from_outcome_ = np.arange(self.n_components) < len(thresholds)
+
+    def _supervise(self, solver: Solver, fitted: Fitted, X: Sequences, y: np.ndarray, groups: Any) -> None:
+        rows = np.flatnonzero(~np.isnan(y))
+        if len(rows) > _MOST_LABELLED:
+            rows = np.sort(solver.rng.choice(rows, _MOST_LABELLED, replace=False))
+        labelled, y, groups = X[rows], check_outcome(y[rows], len(rows)), None if groups is None else np.asarray(groups)[rows]
+        features = self._risk_features(labelled)
+        found = supervise(labelled, y, groups, features, solver.layout, self.distinctness, solver.rng)
+        if not len(found.components):
+            return self._fit_head(features, y)
+        self._take(solver.make_room(X, fitted, found.components), found.thresholds)
+        # The outcome phenotypes have seen these labels, so the head learns their worth from the inner folds.
+        features, count = self._risk_features(labelled), found.held_out.shape[1]
+        described = features[:, ~self.from_outcome_]
+        stacked = np.hstack([found.held_out, described])
+        coef, intercept = fit_head(stacked, y)
+        log_odds = stacked @ coef + intercept
+        coef = np.r_[found.coefficients(coef[:count]), coef[count:]]
+        self._set_head(coef, float(log_odds.mean() - features.mean(axis=0) @ coef))
+
+    def fit_transform(self, X: Any, y: Any = None, mask: Any = None, groups: Any = None) -> np.ndarray:
         X = as_sequences(X, mask)
-        return self.fit(X, y).transform(X)
+        return self.fit(X, y, groups=groups).transform(X)
 
     def transform(self, X: Any, mask: Any = None) -> np.ndarray:
-        """(patients, n_components): how often each phenotype occurs. One that is half there counts a quarter."""
+        """(patients, n_components): how often each phenotype occurs. One that is half there counts a quarter.
+
+        For an outcome phenotype it is the weight that the best window of the stay meets, above a threshold.
+        """
         return self._projector().stack(projection.memberships, self._checked(X, mask))
 
     def pathways(self, X: Any, mask: Any = None) -> list[np.ndarray]:
@@ -171,7 +206,7 @@ class SWoTTeD(RiskMixin, PhenotypeModel):
     def predict_hidden(self, X: Any, seed: int = 0) -> prediction.HiddenCells:
         """Hide a tenth of the cells, project on the rest, and predict which hidden cells hold an event."""
         projector, rng = self._projector(), np.random.default_rng(seed)
-        return prediction.predict_hidden(projector, self._checked(X), self.code_rates_, rng)
+        return prediction.predict_hidden(projector.at_entries, self._checked(X), self.code_rates_, rng)
 
     def hidden_scores(self, X: Any, seed: int = 0) -> dict[str, float]:
         """The log loss and average precision of `predict_hidden`."""
@@ -195,20 +230,21 @@ class SWoTTeD(RiskMixin, PhenotypeModel):
         return np.split(risks, offsets[1:-1])
 
     def _risk_features(self, X: Any) -> np.ndarray:
-        return np.log1p(self._projector().stack(projection.memberships, self._checked(X)))
+        memberships = self._projector().stack(projection.memberships, self._checked(X))
+        return np.where(self.from_outcome_, memberships, np.log1p(memberships))
 
     def _layout(self) -> Layout:
         return Layout(self.window, self.max_gap, open_start=self.learn_lengths, open_end=self.learn_lengths)
 
-    def _objective(self, largest: float) -> Objective:
+    def _objective(self) -> Objective:
         beta = self.beta if self.beta is not None else 0.0 if self.loss == "squared" else 0.5
-        bounds = (max(largest, 1.0), 1.0) if self.bounded else (1e9, 1e9)
+        bounds = (max(self.largest_value_, 1.0), 1.0) if self.bounded else (1e9, 1e9)
         return Objective(LOSSES[self.loss], float(self.alpha), float(beta), *bounds, bool(self.background))
 
     def _projector(self) -> Projector:
         check_is_fitted(self)
         phenotypes = Phenotypes.from_dense(self._layout(), self.components_, self.background_)
-        return Projector(phenotypes, self._objective(self.largest_value_), self.n_jobs)
+        return Projector(phenotypes, self._objective(), self.thresholds_, self.n_jobs)
 
     def _check_parameters(self) -> None:
         if self.loss not in LOSSES:

@@ -12,9 +12,9 @@ TWIN_COSINE = 0.8
 _FREQUENT = 0.4  # the share of cells from which a code may ride along
 _TIED = 0.6  # the lift at which a code belongs to a phenotype
 _NEGLIGIBLE = 0.02  # the share of a code's events that may go unexplained
-_FAINT = 0.02  # of a draft's largest weight; anything less is left for `Descent.widen` to find
+_FAINT = 0.04  # of a draft's largest weight; anything less is left for `Descent.widen` to find
 _MOST_WEIGHTS = 16  # in a draft, for each step of the window
-_ALIKE = 0.9  # the share of the best window's strength that is as good
+_ALIKE = 0.97  # the share of the best window's strength that is as good
 
 
 def recentre(descent: Descent, phenotypes: Phenotypes) -> np.ndarray:

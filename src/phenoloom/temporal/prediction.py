@@ -4,6 +4,7 @@ A convolution is no probability: it stops at 1, and one event is enough to start
 gets a small linear regression from the convolution to the cell's mean.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -90,9 +91,12 @@ def forecast(projector: Projector, X: Sequences, regression: np.ndarray, binary:
 
 
 def predict_hidden(
-    projector: Projector, X: Sequences, rates: np.ndarray, rng: np.random.Generator
+    at_entries: Callable[[Sequences], np.ndarray], X: Sequences, rates: np.ndarray, rng: np.random.Generator
 ) -> HiddenCells:
-    """Hide a tenth of the cells and predict their presence. Each half of the stays calibrates the other."""
+    """Hide a tenth of the cells and predict their presence. Each half of the stays calibrates the other.
+
+    `at_entries` projects stays, and gives the model's value at each of their entries, hidden ones included.
+    """
     slot_offsets, events = offsets_of(X.lengths), np.flatnonzero(X.values > 0)
     events = events[rng.random(len(events)) < _HIDDEN_SHARE]
     n_cells = int(slot_offsets[-1]) * X.n_codes
@@ -109,8 +113,7 @@ def predict_hidden(
     weights = np.where(present, 1, _HIDDEN_SHARE * n_cells / n_drawn)
 
     partial = X.hide(stays, codes, steps)
-    fitted = replace(partial, values=np.concatenate(projector.each(projection.at_entries, partial)))
-    features = np.minimum(fitted.at(stays, codes, steps), projector.objective.most_weight)[:, None]
+    features = replace(partial, values=at_entries(partial)).at(stays, codes, steps)[:, None]
     predicted = np.empty(len(stays))
     for half in (stays % 2 == 0, stays % 2 == 1):
         regression = _regress(

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from phenoloom.core.ragged import runs
 from phenoloom.core.sequences import Sequences
 from phenoloom.engine.jit import kernel
 from phenoloom.engine.workers import Workers
 from phenoloom.temporal.blocks import sweep_block
 from phenoloom.temporal.event_kernels import convolve_at, convolve_stay, match
 from phenoloom.temporal.losses import Objective
+from phenoloom.temporal.matching import Matches, best_matches, matched_steps
 from phenoloom.temporal.phenotypes import Entries, Phenotypes
 from phenoloom.temporal.sweep import NO_SUMS
 from phenoloom.temporal.tiles import Block, by_stay, events_of, make_block, reset_pathways, split
@@ -28,6 +28,7 @@ class Projected(NamedTuple):
     block: Block
     table: np.ndarray
     phenotypes: Phenotypes
+    thresholds: np.ndarray
 
     @property
     def first_lines(self) -> np.ndarray:
@@ -45,6 +46,7 @@ class Projector:
 
     phenotypes: Phenotypes
     objective: Objective
+    thresholds: np.ndarray  # of the outcome phenotypes, which come first
     n_jobs: int | None
 
     def open_ended(self) -> "Projector":
@@ -54,7 +56,7 @@ class Projector:
 
     def map(self, read: Callable[..., Any], X: Sequences, *shared: Any) -> tuple[np.ndarray, list[Any]]:
         """The stays in block order, and `read(projected, rows, *shared)` for each block."""
-        groups = split(X)
+        groups = split(X, UPDATES * self.phenotypes.rank)
         with Workers(self.n_jobs) as workers:
             return np.concatenate(groups), workers.map(self._read, groups, read, X, shared)
 
@@ -69,32 +71,47 @@ class Projector:
         joined = [array for part in parts for array in part]
         return [joined[place] for place in np.argsort(order)]
 
+    def at_entries(self, X: Sequences) -> np.ndarray:
+        """The convolution at each entry, capped at the largest weight."""
+        return np.minimum(np.concatenate(self.each(_at_entries, X)), self.objective.most_weight)
+
     def _read(self, rows: np.ndarray, read: Callable[..., Any], X: Sequences, shared: Any) -> Any:
         X = X[rows]
         block, entries = make_block(X, self.phenotypes.layout), self.phenotypes.entries
         reset_pathways(block, self.phenotypes.rank)
         sweep_block(block, entries, self.objective, UPDATES, NO_SUMS)
         block.pathways *= block.pathways >= _LEAST_PATHWAY
-        return read(Projected(X, block, by_stay(block, entries.n_rows), self.phenotypes), rows, *shared)
-
-
-def completeness(block: Block, table: np.ndarray, phenotypes: Phenotypes) -> np.ndarray:
-    """For each start, how much of the phenotype the record holds: 1 for all of it."""
-    matched = np.zeros_like(table)
-    match(*events_of(block), phenotypes.entries, matched)
-    squares = np.bincount(phenotypes.owners, phenotypes.weights**2, minlength=phenotypes.rank)
-    matched /= np.repeat(np.maximum(squares, 1e-12), block.layout.variants).astype(np.float32)
-    return np.minimum(matched, 1, out=matched)
+        return read(Projected(X, block, by_stay(block, entries.n_rows), self.phenotypes, self.thresholds), rows, *shared)
 
 
 def _complete_starts(projected: Projected) -> np.ndarray:
-    # The loss starts a phenotype in full for half of its events, so the pathway alone overstates membership.
-    return projected.table * completeness(projected.block, projected.table, projected.phenotypes) ** 2
+    """Each start, times the square of the share of its phenotype that the record holds.
+
+    The loss starts a phenotype in full for half of its events, so the pathway alone overstates membership.
+    """
+    phenotypes, shares = projected.phenotypes, np.zeros_like(projected.table)
+    match(*events_of(projected.block), phenotypes.entries, shares)
+    squares = np.bincount(phenotypes.owners, phenotypes.weights**2, minlength=phenotypes.rank)
+    shares /= np.repeat(np.maximum(squares, 1e-12), phenotypes.layout.variants).astype(np.float32)
+    np.minimum(shares, 1, out=shares)
+    shares *= shares
+    shares *= projected.table
+    return shares
+
+
+def _outcome_matches(projected: Projected) -> Matches:
+    """The memberships of the outcome phenotypes, and where they were met."""
+    weights = projected.phenotypes.to_dense()[: len(projected.thresholds)].transpose(1, 2, 0)
+    scores, places = best_matches(projected.X, projected.block.layout, weights)
+    return Matches(np.maximum(scores - projected.thresholds, 0), places)
 
 
 def memberships(projected: Projected, rows: np.ndarray) -> np.ndarray:
     counted = projected.by_phenotype(_complete_starts(projected))
-    return _sum_by_stay(counted, projected.block.origins, projected.block.starts[:, 0].copy())
+    sums = _sum_by_stay(counted, projected.block.origins, projected.block.starts[:, 0].copy())
+    if len(projected.thresholds):
+        sums[:, : len(projected.thresholds)] = _outcome_matches(projected).scores
+    return sums
 
 
 @kernel
@@ -108,10 +125,9 @@ def _sum_by_stay(table: np.ndarray, origins: np.ndarray, counts: np.ndarray) -> 
 
 
 def start_profile(projected: Projected, rows: np.ndarray, n_steps: int) -> np.ndarray:
-    counts = projected.block.starts[:, 0]
-    steps = np.maximum(runs(np.zeros_like(counts), counts) - projected.block.layout.lead, 0)
-    counted = projected.by_phenotype(_complete_starts(projected))[runs(projected.block.origins, counts)]
-    return np.array([np.bincount(steps, column, minlength=n_steps) for column in counted.T])
+    _, phenotypes, weights, steps = occurrences(projected, rows, _LEAST_PATHWAY)
+    cells = phenotypes * n_steps + np.maximum(steps[:, 0], 0)
+    return np.bincount(cells, weights, minlength=projected.phenotypes.rank * n_steps).reshape(-1, n_steps)
 
 
 def pathways(projected: Projected, rows: np.ndarray) -> list[np.ndarray]:
@@ -126,11 +142,18 @@ def occurrences(projected: Projected, rows: np.ndarray, least: float) -> tuple[n
     """The stay, phenotype, weight and steps of each start that weighs `least` or more, by its best variant."""
     layout, counted = projected.block.layout, _complete_starts(projected)
     weights = projected.by_phenotype(counted)
-    lines, phenotypes = np.nonzero(weights >= least)
+    weights[:, : len(projected.thresholds)] = 0
+    lines, phenotypes = np.nonzero((weights >= least) & (weights > 0))
     variants = counted.reshape(len(counted), -1, layout.variants)[lines, phenotypes].argmax(axis=1)
     stays = np.searchsorted(projected.block.origins, lines, side="right") - 1
     steps = (lines - projected.first_lines[stays])[:, None] + layout.lags[variants]
-    return rows[stays], phenotypes, weights[lines, phenotypes], steps
+    found = rows[stays], phenotypes, weights[lines, phenotypes], steps
+    if not len(projected.thresholds):
+        return found
+    scores, places = _outcome_matches(projected)
+    met = np.nonzero((scores >= least) & (scores > 0))
+    best = rows[met[0]], met[1], scores[met], matched_steps(layout, places[met])
+    return tuple(np.concatenate(pair) for pair in zip(best, found, strict=True))
 
 
 def reconstructions(projected: Projected, rows: np.ndarray) -> list[np.ndarray]:
@@ -192,7 +215,7 @@ def last_and_next(projected: Projected, rows: np.ndarray) -> np.ndarray:
     return convolve_at(projected.table, lines.flatten(), codes.flatten(), entries).reshape(lines.shape)
 
 
-def at_entries(projected: Projected, rows: np.ndarray) -> list[np.ndarray]:
+def _at_entries(projected: Projected, rows: np.ndarray) -> list[np.ndarray]:
     """For each stay, the convolution at each of its entries."""
     X = projected.X
     lines = projected.first_lines[X.stays] + X.steps

@@ -6,36 +6,40 @@ from phenoloom.temporal.descent import Descent
 from phenoloom.temporal.moves import recentre, reseed, twins, worth
 from phenoloom.temporal.phenotypes import Phenotypes
 
-K = dict(extra=.3, pat=2, a=4, u=3, b=5, c=7, v=0, gain=1e-3)
+_SPARE_DRAFTS = 0.3  # for each phenotype
+_LEAST_GAIN = 0.01  # of one phenotype's share of the objective
+_PATIENCE = 3  # rounds without that gain
+_LEAST_SHARE = 0.07  # for `Descent.least_share`: drafts need not be exact, and short lists sweep faster
 
 
 def search(descent: Descent, rank: int, n_rounds: int, rng: np.random.Generator) -> Phenotypes:
     """The phenotypes of the round with the lowest objective. Their pathways are left in the blocks."""
-    pool = rank + max(2, round(K['extra'] * rank))
+    pool = rank + max(2, round(_SPARE_DRAFTS * rank))
     drafts = np.zeros((0, len(descent.totals), descent.layout.window), dtype=np.float32)
     latest, lowest, idle = None, np.inf, 0
+    descent.least_share = _LEAST_SHARE
     for round_ in range(1, n_rounds + 1):
         drafts = np.concatenate([drafts, reseed(descent, latest, drafts, pool - len(drafts), rng)])
-        rivals = _settle(descent, drafts, K['b'], rng)
+        rivals = _settle(descent, drafts, 5, rng)
         drafts = recentre(descent, rivals)
-        latest = _settle(descent, drafts[by_merit(descent, rivals, drafts)[:rank]], K['c'], rng)
-        if K['v']: print(round_, descent.value, len(latest.weights), (descent.value-latest.weights.sum())/descent.n_events.sum()-np.log(2))
-        idle = idle + 1 if descent.value > lowest - K['gain'] * abs(descent.value) else 0
-        if descent.value < lowest:
+        latest = _settle(descent, drafts[by_merit(drafts, worth(descent, rivals))[:rank]], 7, rng)
+        idle = 0 if lowest - descent.value > _LEAST_GAIN * abs(descent.value) / rank else idle + 1
+        if descent.value < lowest or round_ == 1:
             best, lowest = latest, descent.value
-        if idle == K['pat'] or descent.is_exact(latest) or round_ == n_rounds:
+        if idle == _PATIENCE or descent.is_exact(latest) or round_ == n_rounds:
             break
         drafts = recentre(descent, latest)
         drafts = drafts[~twins(drafts)]
+    descent.least_share = 0.0
     return best if best is latest else descent.resume(best.to_dense())
 
 
-def by_merit(descent: Descent, phenotypes: Phenotypes, shapes: np.ndarray) -> np.ndarray:
-    """The phenotypes in order of what each alone explains, with twins among their `shapes` last."""
-    order = np.argsort(-worth(descent, phenotypes), kind="stable")
-    return order[np.argsort(twins(shapes[order]), kind="stable")]
+def by_merit(phenotypes: np.ndarray, merits: np.ndarray) -> np.ndarray:
+    """The order of falling merit, with twins last."""
+    order = np.argsort(-merits, kind="stable")
+    return order[np.argsort(twins(phenotypes[order]), kind="stable")]
 
 
 def _settle(descent: Descent, drafts: np.ndarray, n_sweeps: int, rng: np.random.Generator) -> Phenotypes:
-    phenotypes = descent.run(descent.begin(descent.cover(drafts, rng)), K['a'], K['u'])
+    phenotypes = descent.run(descent.begin(descent.cover(drafts, rng)), 4, first_updates=3)
     return descent.run(descent.widen(phenotypes), n_sweeps)

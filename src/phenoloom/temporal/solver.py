@@ -1,5 +1,6 @@
-"""A whole unsupervised fit: search on a sample, then descend on every stay."""
+"""A whole fit without labels: search on a sample, then descend on every stay."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -11,13 +12,11 @@ from phenoloom.temporal.descent import Descent
 from phenoloom.temporal.layout import Layout
 from phenoloom.temporal.lengths import trim
 from phenoloom.temporal.losses import BERNOULLI, SATURATED, Objective
-from phenoloom.temporal.moves import drop_passengers
+from phenoloom.temporal.moves import drop_passengers, worth
 from phenoloom.temporal.phenotypes import Phenotypes
-from phenoloom.temporal.search import search, K
+from phenoloom.temporal.search import by_merit, search
 
-K.update(sat=1, bs=0, f=10, nf=2, last=10, g=6,ss=8000,se=300)
-_SEARCHED_STEPS = 100_000  # or this many for each phenotype, if that is more:
-_SEARCHED_STEPS_EACH = 2_000
+_SWEEPS = 10  # in each stage after the search
 
 
 class Fitted(NamedTuple):
@@ -28,56 +27,61 @@ class Fitted(NamedTuple):
     n_sweeps: int
 
 
-def sample_of(X: Sequences, n_steps: int, rng: np.random.Generator) -> Sequences:
-    """Random stays that hold about `n_steps` steps, or all of them."""
-    total = int(X.lengths.sum())
-    if total <= 1.5 * n_steps:
-        return X
-    return X[np.sort(rng.choice(len(X), -(-len(X) * n_steps // total), replace=False))]
+@dataclass(frozen=True)
+class Solver:
+    workers: Workers
+    layout: Layout
+    objective: Objective
+    rank: int
+    rng: np.random.Generator
 
+    def fit(self, X: Sequences, n_rounds: int) -> Fitted:
+        # Eq. 7 pays for odds above 1 and charges for honest repeats, and both mislead the moves.
+        loss = SATURATED if self.objective.loss == BERNOULLI else self.objective.loss
+        searching = self.objective._replace(loss=loss, beta=0.0)
+        sample = self._sample(X)
+        descent = Descent(self.workers, sample, self.layout, searching, self.rank)
+        phenotypes = search(descent, self.rank, n_rounds, self.rng)
+        for _ in range(2):
+            if not descent.is_exact(phenotypes):
+                phenotypes = descent.run(descent.widen(phenotypes), _SWEEPS)
+        dense = phenotypes.to_dense()
+        if sample is not X:
+            n_sweeps = descent.n_sweeps
+            descent = Descent(self.workers, X, self.layout, searching, self.rank)
+            descent.n_sweeps = n_sweeps
+            phenotypes = descent.resume(descent.cover(dense, self.rng))
+            phenotypes = descent.run(descent.widen(phenotypes), _SWEEPS // 2)
+        descent.objective = self.objective
+        phenotypes = drop_passengers(descent, phenotypes)
+        if self.layout.open_start:
+            phenotypes = descent.resume(trim(phenotypes.to_dense()))
+        return _finish(descent, phenotypes, pinned=0)
 
-def fit(
-    workers: Workers,
-    X: Sequences,
-    layout: Layout,
-    objective: Objective,
-    rank: int,
-    n_rounds: int,
-    rng: np.random.Generator,
-) -> Fitted:
-    # Eq. 7 pays for odds above 1 and charges for honest repeats, and both mislead the moves.
-    loss = SATURATED if objective.loss == BERNOULLI and K['sat'] else objective.loss
-    sample = sample_of(X, max(K['ss'], K['se'] * rank), rng)
-    descent = Descent(workers, sample, layout, objective._replace(loss=loss, beta=K['bs']*objective.beta))
-    phenotypes = search(descent, rank, n_rounds, rng)
-    for _ in range(K['nf']):
-        if descent.is_exact(phenotypes): break
-        phenotypes = descent.run(descent.widen(phenotypes), K['f'])
-    if sample is not X:
-        searching, descent = descent, Descent(workers, X, layout, descent.objective)
-        descent.n_sweeps = searching.n_sweeps
-        phenotypes = descent.resume(descent.cover(phenotypes.to_dense(), rng))
-        phenotypes = descent.run(descent.widen(phenotypes), K['g'])
-    descent.objective = objective
-    phenotypes = drop_passengers(descent, phenotypes)
-    if layout.open_start:
-        phenotypes = descent.resume(trim(phenotypes.to_dense()))
-    return _finish(descent, phenotypes, pinned=0)
+    def make_room(self, X: Sequences, fitted: Fitted, newcomers: np.ndarray) -> Fitted:
+        """Put the newcomers first, as they are, in place of their twins or of the phenotypes worth least."""
+        descent = Descent(self.workers, self._sample(X), self.layout, self.objective, self.rank)
+        merits = worth(descent, descent.resume(fitted.components))
+        pinned, pool = len(newcomers), np.concatenate([newcomers, fitted.components])
+        order = by_merit(pool, np.r_[np.full(pinned, np.inf), merits])
+        kept = order[order >= pinned][: self.rank - pinned]
+        descent = Descent(self.workers, X, self.layout, self.objective, self.rank)
+        descent.n_sweeps = fitted.n_sweeps
+        return _finish(descent, descent.resume(np.concatenate([newcomers, pool[kept]]), pinned), pinned)
 
-
-def refit(
-    workers: Workers, X: Sequences, layout: Layout, objective: Objective, dense: np.ndarray, pinned: int
-) -> Fitted:
-    """Fit all but the first `pinned` phenotypes again, from these weights."""
-    descent = Descent(workers, X, layout, objective)
-    return _finish(descent, descent.resume(dense, pinned), pinned)
+    def _sample(self, X: Sequences) -> Sequences:
+        """Random stays, enough to tell the phenotypes apart. A small or cheap cohort is searched whole."""
+        total, work_a_step = int(X.lengths.sum()), X.n_codes + 4 * self.rank * self.layout.window
+        n_steps = max(8_000, 300 * self.rank, 3_000_000 // work_a_step, min(total // 10, 300_000))
+        count = max(-(-len(X) * n_steps // total), 500)
+        return X if len(X) <= 1.5 * count else X[np.sort(self.rng.choice(len(X), count, replace=False))]
 
 
 def _finish(descent: Descent, phenotypes: Phenotypes, pinned: int) -> Fitted:
-    phenotypes = descent.run(phenotypes, K['last'], pinned=pinned)
+    phenotypes = descent.run(phenotypes, _SWEEPS, pinned=pinned)
     dense = phenotypes.to_dense()
     explained = descent.sum(tasks.usage, phenotypes.entries)[0] * dense.sum(axis=(1, 2))
     explained[:pinned] = np.inf
     components = dense[np.argsort(-explained, kind="stable")]
     rates = descent.totals / descent.n_cells
-    return Fitted(components, phenotypes.background, rates, float(descent.value), descent.n_sweeps)
+    return Fitted(components, phenotypes.background, rates, descent.value, descent.n_sweeps)

@@ -17,8 +17,8 @@ from phenoloom.temporal.layout import Layout
 
 HIDDEN = -1.0  # the value of a cell that was not observed
 _FIRST_PATHWAY = 0.1
-_BLOCK_STEPS = (4096, 65536)  # the least and the most steps of stays in a block
-_BLOCKS = 8  # aimed at, within those limits
+_LEAST_WORK = 125_000  # below this, handing a block to a thread costs as much as sweeping it
+_MOST_STEPS = 50_000  # in a block
 
 
 class Tiles(NamedTuple):
@@ -56,12 +56,16 @@ class Events(NamedTuple):
     values: np.ndarray
 
 
-def split(X: Sequences) -> list[np.ndarray]:
-    """The stays of each block. Stays of like length share a tile, so that little of it is padding."""
+def split(X: Sequences, weights_a_step: int) -> list[np.ndarray]:
+    """The stays of each block. Stays of like length share a tile, so that little of it is padding.
+
+    More work gives both more blocks and larger ones, in an even number so that two threads finish together.
+    """
     order = np.argsort(X.lengths, kind="stable")
     before = offsets_of(X.lengths[order])[:-1:LANES]
     total = int(X.lengths.sum())
-    count = max(1, round(total / np.clip(total / _BLOCKS, *_BLOCK_STEPS)))
+    count = int(max(np.sqrt(total * (weights_a_step + X.n_codes) / _LEAST_WORK), total / _MOST_STEPS))
+    count = max(1, count - count % 2)
     return np.split(order, LANES * (1 + np.flatnonzero(np.diff(before * count // total))))
 
 

@@ -1,0 +1,81 @@
+"""Turn labels into outcome phenotypes. Labels enter the temporal model here, and nowhere else."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import logit
+
+from phenoloom.core.outcome import assign_folds, fit_head, log_losses
+from phenoloom.core.sequences import Sequences
+from phenoloom.temporal.layout import Layout
+from phenoloom.temporal.matching import best_matches
+from phenoloom.temporal.orders import THRESHOLD, find_orders
+from phenoloom.temporal.scores import N_FOLDS, fit_scores, K
+
+_MOST_SHARE = 0.75  # of the phenotypes, at distinctness 0
+_LEAST_GAIN = 2.5  # in log likelihood, that scores must add on held-out patients
+_LEAST_CASES = 5
+
+
+class OutcomePhenotypes(NamedTuple):
+    """Orders first, then scores. A membership is `max(best match - threshold, 0)`."""
+
+    components: np.ndarray
+    thresholds: np.ndarray
+    score_coef: np.ndarray  # the log-odds of one unit of each score's membership
+    held_out: np.ndarray  # (stays, orders + 1): each order's membership, and the scores' log-odds out of fold
+
+    def coefficients(self, of_held_out: np.ndarray) -> np.ndarray:
+        """Each phenotype's coefficient, from those of the columns of `held_out`."""
+        return np.r_[of_held_out[:-1], of_held_out[-1] * self.score_coef]
+
+
+def supervise(
+    X: Sequences,
+    y: np.ndarray,
+    groups: np.ndarray | None,
+    described: np.ndarray,
+    layout: Layout,
+    distinctness: float,
+    rng: np.random.Generator,
+) -> OutcomePhenotypes:
+    """Find what the features of the `described` phenotypes miss of the outcome. Every stay has a label."""
+    room = int(np.ceil(_MOST_SHARE * (1 - distinctness) * described.shape[1]))
+    if min(y.sum(), len(y) - y.sum()) < _LEAST_CASES:
+        room = 0
+    components = np.zeros((0, X.n_codes, layout.window), dtype=np.float32)
+    if room:
+        components = find_orders(X, y, layout, -(-room // 2))
+    orders = np.maximum(best_matches(X, layout, components.transpose(1, 2, 0)).scores - THRESHOLD, 0)
+    thresholds, coef = np.full(len(components), THRESHOLD), np.zeros(0)
+
+    folds, stays = assign_folds(y, groups, rng, N_FOLDS), np.arange(len(X))
+    first = _log_odds(orders, y) if len(components) else np.full(len(X), logit(y.mean()))
+    log_odds, column = np.tile(first[:, None], N_FOLDS + 1), np.zeros(len(X))
+    known, lowest = np.hstack([described, orders]), None
+    for _ in range(K['st']):
+        if len(components) == room:
+            break
+        scores = fit_scores(X, y, folds, layout, log_odds, min(2, room - len(components)), K['sp']*(0.5 + 1.5*distinctness))
+        # Each fold's own level says only which patients it left out, and so would mislead.
+        added = scores.log_odds - first[:, None]
+        trial = (added - added.mean(axis=0))[stays, folds]
+        lowest = lowest or _loss(known, y)
+        loss = _loss(np.column_stack([known, trial]), y)
+        if loss > lowest - K['gain']:
+            break
+        peaks = scores.weights.max(axis=(1, 2))
+        used = peaks > 0.01 * peaks.max()
+        components = np.concatenate([components, scores.weights[used] / peaks[used, None, None]])
+        thresholds, coef = np.r_[thresholds, np.zeros(used.sum())], np.r_[coef, (scores.signs * peaks)[used]]
+        log_odds, column, lowest = scores.log_odds, trial, loss
+    return OutcomePhenotypes(components, thresholds, coef, np.column_stack([orders, column]))
+
+
+def _log_odds(features: np.ndarray, y: np.ndarray) -> np.ndarray:
+    coef, intercept = fit_head(features, y)
+    return features @ coef + intercept
+
+
+def _loss(features: np.ndarray, y: np.ndarray) -> float:
+    return float(log_losses(_log_odds(features, y), y).sum())
