@@ -122,6 +122,32 @@ def explain(
 
 
 @app.command()
+@taking({name: option for name, option in MODEL.items() if name != "names"}, PREPARATION, COHORT)
+def compare(
+    data: Data,
+    out: Out,
+    config: Config = None,
+    methods: Annotated[
+        str | None,
+        typer.Option(metavar="A,B", help="Baselines to run, such as rubik,severity. Default: all."),
+    ] = None,
+    stays: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Sample about this many stays. Default: a few minutes' work."),
+    ] = None,
+    **settings: Any,
+) -> None:
+    """Set our model beside the baselines, on the same folds."""
+    with working(compiles=True) as progress:
+        from phenoloom.study.comparing import compare
+
+        result = compare(
+            data, out=out, config=config, methods=methods, stays=stays, progress=progress, **settings
+        )
+    _announce(result, out, timings=False)
+
+
+@app.command()
 def report(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder of an earlier run or apply.")],
     names: Annotated[

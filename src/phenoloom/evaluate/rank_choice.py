@@ -16,12 +16,15 @@ from phenoloom.evaluate.stability import match_weights
 
 LADDER = (1, 2, 3, 4, 6, 8, 11, 15, 20, 27, 36, 50)
 PRICE = 0.2  # one more phenotype must gain this share of what the average phenotype gains
-ENOUGH = 0.97  # the share of the best window's gain that a shorter window must keep
+ENOUGH = 0.97  # the share of the best window's merit that a shorter window must keep
 
 
 class Trial(NamedTuple):
     loss: float
     stability: float
+
+    def merit(self, baseline: float, rank: int) -> float:
+        return (baseline - self.loss) * self.stability / rank**PRICE
 
 
 @dataclass(frozen=True)
@@ -59,12 +62,8 @@ def choose_rank(trial: Callable[[int], Trial], most: int) -> Choice:
     """
     trials = {1: trial(1)}
 
-    def merit(rank: int) -> float:
-        loss, stability = trials[rank]
-        return (trials[1].loss - loss) * stability / rank**PRICE
-
     def best() -> int:
-        return max(sorted(trials), key=merit)
+        return max(sorted(trials), key=lambda rank: trials[rank].merit(trials[1].loss, rank))
 
     for rank in sorted({min(rung, most) for rung in LADDER} - {1}):
         if sum(tried > best() for tried in trials) == 3:
@@ -75,11 +74,19 @@ def choose_rank(trial: Callable[[int], Trial], most: int) -> Choice:
     return Choice(best(), dict(sorted(trials.items())))
 
 
-def choose_window(trial: Callable[[int], Trial], longest: int) -> Choice:
-    """The shortest window that keeps nearly all of the best window's gain over a single step."""
-    trials = {window: trial(window) for window in range(1, longest + 1)}
-    gains = np.array([(trials[1].loss - loss) * stability for loss, stability in trials.values()])
-    return Choice(1 + int(np.argmax(gains >= ENOUGH * gains.max())), trials)
+def choose_window(ranks: Callable[[int], Choice], baseline: float, longest: int) -> Choice:
+    """The shortest window with nearly the best merit, each at its own best rank.
+
+    Too short a window cuts phenotypes into pieces, so no one rank suits all. Gains are over the loss `baseline`.
+    """
+    trials, merits = {}, []
+    for window in range(1, longest + 1):
+        choice = ranks(window)
+        trials[window] = choice.trials[choice.chosen]
+        merits.append(trials[window].merit(baseline, choice.chosen))
+        if np.argmax(merits) < len(merits) - 2:
+            break
+    return Choice(1 + int(np.argmax(np.array(merits) >= ENOUGH * max(merits))), trials)
 
 
 def _between_neighbours(rank: int, tried: list[int]) -> set[int]:

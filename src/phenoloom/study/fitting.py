@@ -1,7 +1,8 @@
 """Fit a model to a cohort, and settle the sizes that were left to `auto`."""
 
-from collections.abc import Callable
 from dataclasses import replace
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import has_fit_parameter
@@ -10,7 +11,7 @@ from phenoloom.core.cohort import Cohort
 from phenoloom.core.errors import InputError
 from phenoloom.evaluate.folds import sample_patients
 from phenoloom.evaluate.performance import has_both_classes, sampling_shift
-from phenoloom.evaluate.rank_choice import Choice, Halves, choose_rank, choose_window
+from phenoloom.evaluate.rank_choice import Choice, Halves, Trial, choose_rank, choose_window
 from phenoloom.prepare.tensors import learn_vocabulary
 from phenoloom.study.families import FAMILIES
 from phenoloom.study.models import StudyModel
@@ -58,22 +59,23 @@ def choose_sizes(
         raise InputError("`auto` needs at least 20 patients; give --rank and --window as numbers")
     family, vocabulary = FAMILIES[settings.model], learn_vocabulary(cohort)
     halves = Halves(family.tensor(cohort, vocabulary), cohort.patients, family.weights, settings.seed)
+    most = min(len(vocabulary), len(cohort) // 10)
 
-    def varying(name: str, others: Settings) -> Callable:
-        def trial(value: int) -> object:
-            progress(f"Trying {name} {value}", 0.5)
-            return halves.trial(family.estimator(replace(others, **{name: value})))  # type: ignore[arg-type]
+    def trial(window: Any, rank: Any) -> Trial:
+        progress(f"Trying rank {rank}" + f", window {window}" * (settings.window == "auto"), 0.5)
+        return halves.trial(family.estimator(replace(settings, rank=rank, window=window)))
 
-        return trial
+    @cache
+    def ranks(window: Any) -> Choice:
+        if isinstance(settings.rank, int):
+            return Choice(settings.rank, {settings.rank: trial(window, settings.rank)})
+        return choose_rank(partial(trial, window), most)
 
-    choices = {}
-    longest = int(min(_LONGEST_WINDOW, np.quantile(cohort.stays["steps"].to_numpy(), 0.75)))
+    choices, window = {}, settings.window
+    if window == "auto":
+        longest = int(min(_LONGEST_WINDOW, np.quantile(cohort.stays["steps"].to_numpy(), 0.75)))
+        choices["window"] = choose_window(ranks, trial(1, 1).loss, longest)
+        window = choices["window"].chosen
     if settings.rank == "auto":
-        # Too short a window would cut phenotypes into pieces and inflate the rank.
-        roomy = replace(settings, window=longest) if settings.window == "auto" else settings
-        choices["rank"] = choose_rank(varying("rank", roomy), most=min(len(vocabulary), len(cohort) // 10))
-        settings = replace(settings, rank=choices["rank"].chosen)
-    if settings.window == "auto":
-        choices["window"] = choose_window(varying("window", settings), longest)
-        settings = replace(settings, window=choices["window"].chosen)
-    return settings, choices
+        choices["rank"] = ranks(window)
+    return replace(settings, rank=ranks(window).chosen, window=window), choices

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from phenoloom.study.families import Family
 
 _HOMES = {"NonNegativeCP": "static", "KimCP": "static", "SupervisedCP": "static", "SWoTTeD": "temporal"}
+_HOMES |= dict.fromkeys(("CNTF", "Limestone", "LogPar", "Marble", "PARAFAC2", "Rubik", "SWIFT"), "baselines")
+_RECORDED = {"auc", "fingerprints", "fit", "marks", "prevalence", "row_share", "stability"}
 
 
 def load_model(path: str | os.PathLike[str]) -> Any:
@@ -58,6 +60,8 @@ class StudyModel:
             model = cls(estimator, vocabulary, Settings.gather(**study["settings"]), study["typical"])
             if model.phenotypes.weights.shape[:2] != (len(study["names"]), len(vocabulary)):
                 raise ValueError("its factors and its vocabulary differ in size")
+            if missing := _RECORDED - study.keys():
+                raise KeyError(min(missing))
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise InputError(f"{path} is damaged, or comes from a newer phenoloom ({error})") from error
         return model

@@ -1,0 +1,157 @@
+"""What `compare` measures of each method, on stays that the method never saw."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from phenoloom.baselines.first_day import RECIPES, read_first_day
+from phenoloom.core.cell_scores import cell_scores
+from phenoloom.core.cohort import Cohort
+from phenoloom.core.durations import DAY, duration
+from phenoloom.core.errors import InputError
+from phenoloom.core.sequences import Sequences
+from phenoloom.evaluate.disclosure import part_of
+from phenoloom.evaluate.distinctness import overlap, relative_length
+from phenoloom.evaluate.outcome_tables import OutcomeTables
+from phenoloom.evaluate.stability import PhenotypeSet
+from phenoloom.study.contenders import Baseline, Contender, Fitted, Training
+from phenoloom.study.settings import Settings
+
+SEVERITY = "Severity"
+
+
+@dataclass
+class Scorecard:
+    """One method's out-of-fold risks, and its other measures fold by fold."""
+
+    name: str
+    kind: str  # "ours", "yardstick", "baseline" or "score"
+    risk: np.ndarray
+    notes: dict[str, Any] = field(default_factory=dict)
+    left_out: str | None = None  # why the method could not be run
+    measures: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+    seconds: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+    phenotypes: list[PhenotypeSet] = field(default_factory=list)
+    chosen: Counter = field(default_factory=Counter)
+
+    @classmethod
+    def blank(cls, contender: Contender, n_stays: int) -> "Scorecard":
+        card = cls(contender.name, contender.kind, np.full(n_stays, np.nan))
+        if isinstance(contender, Baseline):
+            card.notes = {
+                name: getattr(contender, name) for name in ("parameter", "values", "relative", "fixed")
+            }
+        return card
+
+    def add(self, fitted: Fitted, training: Training, tested: Cohort, rows: np.ndarray) -> None:
+        self.seconds["fit_seconds"].append(fitted.seconds)
+        if fitted.tuning_seconds is not None:
+            self.seconds["tuning_seconds"].append(fitted.tuning_seconds)
+            self.chosen[fitted.chosen] += 1
+        if fitted.risk:
+            self.risk[rows] = fitted.risk(tested)
+        if fitted.tensor and fitted.phenotypes:
+            self.phenotypes.append(fitted.phenotypes)
+            found = _describe(fitted.estimator, fitted.tensor(tested), training) | _distinctness(
+                fitted.phenotypes
+            )
+            for name, value in found.items():
+                self.measures[name].append(value)
+
+    def row(self, tables: OutcomeTables, is_reference: bool) -> dict[str, Any]:
+        """Each measure is [value, low, high], with no bounds where one fold gave it."""
+        row: dict[str, Any] = {"name": self.name, "kind": self.kind}
+        if tables.estimable:
+            scores = tables.scores(self.risk)
+            row |= {"auc": scores["auc"], "brier": scores["brier"]}
+            if not is_reference:
+                row["auc_gap"] = tables.auc_gap(self.risk)
+        row |= {name: _across_folds(values) for name, values in self.measures.items()}
+        if pairs := list(combinations(self.phenotypes, 2)):
+            row["stability"] = [
+                np.mean([first.counterparts(second)[1].mean() for first, second in pairs]),
+                None,
+                None,
+            ]
+        # The median leaves out what the first fold spent on imports and compiling.
+        row |= {name: [np.median(values), None, None] for name, values in self.seconds.items()}
+        return row | {"notes": self.notes | ({"chosen": self.chosen.most_common()} if self.chosen else {})}
+
+
+def _describe(estimator: Any, X: Any, training: Training) -> dict[str, float]:
+    seed = training.settings.seed
+    measures = {"hidden_precision": estimator.hidden_scores(X, seed)["average_precision"]}
+    temporal = training.settings.model == "temporal"
+    if temporal or len(X.modes) == len(training.modes):  # the fits to two different tensors do not compare
+        measures["fit"] = estimator.fit_score(X)
+    if temporal and X.lengths.max() > 1:
+        measures["forecast_precision"] = _forecast_precision(estimator, X[X.lengths > 1], seed)
+    return measures
+
+
+def _forecast_precision(estimator: Any, X: Sequences, seed: int) -> float:
+    """Of one random step a stay, from the steps before it."""
+    steps = np.random.default_rng(seed).integers(1, X.lengths)
+    predicted = estimator.forecast(X.first(steps))
+    return cell_scores(X.column(steps).ravel() > 0, predicted.ravel())["average_precision"]
+
+
+def _distinctness(phenotypes: PhenotypeSet) -> dict[str, float]:
+    domains = phenotypes.vocabulary.by_domain().values()
+    modes = [phenotypes.weights[:, codes].reshape(len(phenotypes), -1) for codes in domains]
+    return {"overlap": overlap(modes), "relative_length": relative_length(modes)}
+
+
+def _across_folds(values: list[float]) -> list[float | None]:
+    """The mean with a 95% interval, widened for the training stays that folds share (Nadeau and Bengio 2003)."""
+    finite = [value for value in values if np.isfinite(value)]
+    n, mean = len(finite), float(np.mean(finite)) if finite else np.nan
+    if n < 2:
+        return [mean, None, None]
+    reach = stats.t.ppf(0.975, n - 1) * np.std(finite, ddof=1) * np.sqrt(1 / n + 1 / (n - 1))
+    return [mean, mean - reach, mean + reach]
+
+
+def severity_cards(
+    data: Any, cohort: Cohort, settings: Settings
+) -> tuple[list[Scorecard], dict[str, Any] | None]:
+    """The four scores and what they lacked, or one card that says why they are left out."""
+    try:
+        _require_first_day(cohort.flow.source, settings)
+        day = read_first_day(
+            data, cohort.stays["stay_id"], source=settings.source, encoding=settings.encoding
+        )
+        scores = day.scores()
+    except InputError as error:
+        return [Scorecard("Severity scores", "score", np.empty(0), left_out=str(error))], None
+    cards = [
+        Scorecard(
+            name,
+            "score",
+            score.probability,
+            {"items": len(score.items), "missing": score.missing.mean().round(1)},
+        )
+        for name, score in scores.items()
+    ]
+    counts = {
+        name: part_of(count, len(cohort), settings.min_patients) for name, count in day.missing().items()
+    }
+    shares = {name: count and round(count / len(cohort), 2) for name, count in counts.items()}
+    return cards, {"shares": shares, "tables": day.absent_tables}
+
+
+def _require_first_day(source: str, settings: Settings) -> None:
+    if source not in RECIPES:
+        raise InputError(f"they need the tables of {', '.join(RECIPES)}")
+    index = None if source == "eICU" else "icu"
+    observe = settings.observe or "stay"
+    same = observe != "stay" and duration(observe, "--observe") == DAY and settings.index_time == index
+    if not same or settings.unit == "patient":
+        options = "--observe 24h --unit stay" + (" --index-time icu" if index else "")
+        raise InputError(
+            f"they read the first 24 hours in the ICU, and the models another window; give {options}"
+        )

@@ -1,0 +1,181 @@
+import csv
+import json
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import phenoloom
+from phenoloom.study import fitting, running, validating
+from phenoloom.synthetic.simulation import Simulation
+
+
+def simulated(rank=3, window=None, n_patients=400):
+    return next(Simulation(rank, window).pieces(n_patients))
+
+
+def test_the_files_hold_what_the_interface_promises(finished):
+    result, out = finished
+    metrics = json.loads((out / "metrics.json").read_text())
+    cohort = metrics["cohort"]
+    assert {"fit", "overlap", "relative_length", "observe"} <= metrics.keys()
+    assert 0.6 < metrics["auc"] < 0.85
+    assert (cohort["patients"], cohort["rows_read"]) == (
+        600,
+        cohort["rows_kept"] + sum(cohort["rows_dropped"].values()),
+    )
+    columns = pq.read_schema(out / "memberships.parquet").names
+    assert columns == ["patient_id", "stay_id", *(f"phenotype_{n}" for n in range(1, 7)), "risk"]
+    rows = list(csv.DictReader((out / "phenotypes.csv").read_text().splitlines()))
+    assert list(rows[0]) == ["phenotype", "domain", "code", "label", "step", "weight"]
+    assert {row["step"] for row in rows} == ({""} if metrics["model"] == "static" else {"0", "1", "2"})
+    assert ("Retrospective" in (out / "report.html").read_text()) == (metrics["observe"] == "stay")
+    assert result.seconds["fitting"] > 0
+
+
+def test_the_settings_file_repeats_the_run_byte_for_byte(finished, icu, tmp_path):
+    _, out = finished
+    phenoloom.run(icu / "events.csv", config=out / "study.toml", out=tmp_path)
+    for file in filter(lambda file: file.is_file(), out.rglob("*")):
+        assert (tmp_path / file.relative_to(out)).read_bytes() == file.read_bytes(), file.name
+
+
+def test_only_the_memberships_hold_a_patient(finished, icu):
+    result, out = finished
+    with np.load(out / "model.npz") as model:
+        assert all(len(result.cohort) not in model[name].shape for name in model)
+        texts = [str(model["header"])]
+    texts += [(out / name).read_text() for name in ("report.html", "report.json", "metrics.json")]
+    assert not [text for text in texts if re.search(r"\b[PS]\d{7}\b", text) or str(icu) in text]
+
+
+def test_no_published_table_has_a_small_cell(finished):
+    def cells(node):
+        if isinstance(node, dict):
+            if "events" in node:
+                yield from (node["events"], node["stays"] - node["events"])
+            node = list(node.values())
+        for child in node if isinstance(node, list) else ():
+            yield from cells(child)
+
+    findings = finished[0].findings
+    counts = list(cells(findings))
+    for phenotype in findings["phenotypes"]:
+        bars = (phenotype.get("onset") or {}).get("bars", [])
+        counts += [round(bar["share"] * phenotype["members"]) for bar in bars]
+    assert len(counts) > 20
+    assert not [count for count in counts if 0 < count < 11]
+
+
+def test_shuffled_labels_score_as_chance(tmp_path):
+    events, outcomes = simulated(n_patients=3000)
+    shuffled = np.random.default_rng(0).permutation(outcomes["outcome"].to_numpy())
+    pq.write_table(outcomes.set_column(1, "outcome", pa.array(shuffled)), tmp_path / "y.parquet")
+    metrics = phenoloom.run(events, outcome=tmp_path / "y.parquet", rank=6, folds=3).metrics
+    assert [metrics["auc"], metrics["yardstick_auc"]] == pytest.approx([0.5, 0.5], abs=0.04)
+
+
+def test_nothing_is_learnt_or_chosen_from_the_patients_that_it_scores(icu, monkeypatch):
+    seen, scored = [], []
+    learn, add_scores = fitting.learn_vocabulary, validating.HeldOut.add_scores
+
+    def learning(cohort):
+        seen.append(set(cohort.stays["patient_id"].to_pylist()))
+        return learn(cohort)
+
+    def scoring(self, model, rows):
+        tested = set(self.cohort.take(rows).stays["patient_id"].to_pylist())
+        scored.append((len(seen), tested & set().union(*seen[-2:])))
+        add_scores(self, model, rows)
+
+    monkeypatch.setattr(fitting, "learn_vocabulary", learning)
+    monkeypatch.setattr(validating.HeldOut, "add_scores", scoring)
+    phenoloom.run(icu / "events.csv", outcome=icu / "outcomes.csv", rank="auto", folds=2)
+    (first, shared_first), (second, shared_second) = scored
+    assert first >= 4 and second >= first + 2  # each fold both chooses and fits
+    assert not shared_first and not shared_second
+
+
+def test_a_large_cohort_is_refitted_on_a_sample_and_sized_on_the_rest(monkeypatch):
+    chosen_on = []
+    monkeypatch.setattr(validating, "MOST_STAYS", 300)
+    monkeypatch.setattr(
+        running,
+        "choose_sizes",
+        lambda cohort, *rest: chosen_on.append(cohort) or fitting.choose_sizes(cohort, *rest),
+    )
+    result = phenoloom.run(simulated(n_patients=900)[0], rank="auto", folds=2)
+    (spare,) = (set(cohort.stays["patient_id"].to_pylist()) for cohort in chosen_on)
+    assert result.findings["sampled"] and len(result.memberships) == 900
+    assert len(spare) + len(result.held_out.cohort) == 900
+    assert spare.isdisjoint(result.held_out.cohort.stays["patient_id"].to_pylist())
+
+
+@pytest.mark.parametrize(("model", "window"), [("static", None), ("temporal", 3)])
+def test_auto_finds_the_rank_and_a_surplus_is_marked(model, window):
+    events, _ = simulated(window=window, n_patients=600)
+    auto = phenoloom.run(events, model=model, rank="auto", window=window and "auto", folds=2)
+    assert (auto.metrics["rank"], auto.metrics["window"]) == (3, window or 1)
+    assert auto.figure("rank").axes
+    assert sum(not marks for marks in phenoloom.run(events, model=model, rank=6).metrics["marks"]) == 3
+
+
+def test_the_preset_adds_the_papers_tables(tmp_path):
+    events, outcomes = simulated(n_patients=900)
+    pq.write_table(outcomes, tmp_path / "y.parquet")
+    result = phenoloom.run(
+        events, preset="kim2017", outcome=tmp_path / "y.parquet", rank=3, mu=0, folds=3, out=tmp_path
+    )
+    paper = result.findings["paper"]
+    assert type(result.model).__name__ == "KimCP"
+    assert paper["scores"]["auc"][0] == pytest.approx(result.metrics["auc"], abs=0.05)
+    assert min(row["p_value"] for row in paper["selected"]) < 0.05
+    assert paper["selected"][0]["name"] in (tmp_path / "report.html").read_text()
+    rate = outcomes["outcome"].to_numpy().mean()
+    assert result.findings["performance"]["model"]["predicted"] == pytest.approx(rate, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"estimator": "plain", "loss": "poisson"},
+        {"model": "temporal", "max_gap": 1, "learn_lengths": True, "distinctness": 0.9},
+    ],
+)
+def test_model_options_reach_the_estimator_and_the_report(options):
+    result = phenoloom.run(simulated(window=2, n_patients=150)[0], rank=2, folds=2, **options)
+    page = result._repr_html_()
+    for name in options.keys() - {"model", "estimator"}:
+        assert result.model.get_params()[name] == options[name]
+        assert f"{name} = {options[name]}" in page
+
+
+@pytest.mark.parametrize("model", ["static", "temporal"])
+@pytest.mark.parametrize("n_patients", [1, 3])
+def test_a_tiny_cohort_still_gets_its_files(model, n_patients, tmp_path):
+    events = pa.table(
+        {
+            "patient_id": np.repeat(np.arange(n_patients), 2),
+            "code": ["a", "b"] * n_patients,
+            "time": [0, 1] * n_patients,
+        }
+    )
+    result = phenoloom.run(events, model=model, min_patients=1, out=tmp_path)
+    assert result.metrics["cohort"]["stays"] == n_patients
+    assert "nan" not in re.sub(r"base64,\S+", "", (tmp_path / "report.html").read_text())
+
+
+def test_one_stays_risk_is_explained_and_drawn(finished, icu):
+    result, out = finished
+    row = int(np.argmax(result.memberships["risk"]))
+    stay = result.memberships["stay_id"][row].as_py()
+    why = phenoloom.explain(out, icu / "events.csv", stay)
+    assert why.risk == pytest.approx(result.memberships["risk"][row].as_py(), rel=1e-4)
+    log_odds = why.baseline + sum(reason.log_odds for reason in why.reasons)
+    assert 1 / (1 + np.exp(-log_odds)) == pytest.approx(why.risk)
+    assert why.reasons[0].codes[0] in repr(result.explain(stay))
+    if result.settings.model == "temporal":
+        assert "Reconstruction" in result.plot_record(stay).to_svg()
+        assert result.plot_risk(stay).axes[0].lines[0].get_ydata()[-1] == pytest.approx(why.risk, rel=1e-3)
