@@ -12,6 +12,7 @@ from phenoloom.core.outcome import check_outcome, log_losses
 from phenoloom.engine.workers import Workers
 from phenoloom.static.base import TensorModel
 from phenoloom.static.blocks import Patients, patient_blocks
+from phenoloom.static.clusters import start_from_clusters
 from phenoloom.static.components import Solution
 from phenoloom.static.descent import descend
 from phenoloom.static.kernels import as_row
@@ -29,7 +30,8 @@ from phenoloom.static.similarity import checked_similarities
 
 _SMALLEST_MEMBERSHIP = 1e-6
 _SMALLEST_WEIGHT = 1e-3
-_GRADIENT_STEPS = 20
+_MOST_HALVINGS = 20
+_SIMILARITY_WEIGHT = 10
 
 
 class KimCP(TensorModel):
@@ -46,7 +48,9 @@ class KimCP(TensorModel):
     Parameters
     ----------
     n_components : the number of phenotypes
-    omega, mu, ridge : the paper's ω, μ and c. They depend on the scale of the data
+    omega, mu, ridge : the paper's ω, μ and c. They depend on the scale of the data, and the paper took 1 and
+        1,000 for the first two. By default μ is `10 |O|² / Σ |S|²`, at which the similarity term rules, as it
+        did in the paper. `mu_` holds the value used
     max_iter, tol : stop after this many sweeps, or once the fit changes by less than `tol`.
         `loss_curve_` holds the objective after each sweep
     random_state, n_jobs : the seed, and the number of threads, which never changes the result
@@ -57,7 +61,7 @@ class KimCP(TensorModel):
         n_components: int = 50,
         *,
         omega: float = 1.0,
-        mu: float = 1000.0,
+        mu: float | None = None,
         ridge: float = 1.0,
         max_iter: int = 200,
         tol: float = 5e-4,
@@ -79,33 +83,35 @@ class KimCP(TensorModel):
         y : (patients,), 0, 1, or NaN for unlabelled
         similarity : one (codes, codes) matrix or None a mode, as `code_similarities` gives them
         """
-        for name in ("omega", "mu", "ridge"):
+        for name in ("omega", "ridge", *(() if self.mu is None else ("mu",))):
             self._require(name, at_least=0, at_most=1e15)
         X = self._begin(X)
         y = None if y is None else check_outcome(y, len(X))
-        graphs = [] if similarity is None else checked_similarities(similarity, X.shape[1:])
-        graphs = {mode: graph for mode, graph in enumerate(graphs) if graph.nnz and self.mu > 0}
+        given = [] if similarity is None or self.mu == 0 else checked_similarities(similarity, X.shape[1:])
+        graphs, norm = {mode: graph for mode, graph in enumerate(given) if graph.nnz}, checked_norm(X)
+        size = sum(float(graph.data @ graph.data) for graph in graphs.values())
+        self.mu_ = 0.0 if size == 0 else _SIMILARITY_WEIGHT * norm / size if self.mu is None else self.mu
         with Workers(self.n_jobs) as workers:
-            self._finish(workers, X, y, self._solve(workers, X, y if self.omega > 0 else None, graphs))
+            self._finish(workers, X, y, self._solve(workers, X, norm, y if self.omega > 0 else None, graphs))
         return self
 
     def _solve(
-        self, workers: Workers, X: Cooccurrence, y: np.ndarray | None, graphs: dict[int, sparse.csr_array]
+        self,
+        workers: Workers,
+        X: Cooccurrence,
+        norm: float,
+        y: np.ndarray | None,
+        graphs: dict[int, sparse.csr_array],
     ) -> Solution:
-        rank, norm, generator = self.n_components, checked_norm(X), self._generator()
-        factors = Factors(start_from_patients(X, rank, generator))
+        rank, mu, generator = self.n_components, self.mu_, self._generator()
+        factors = Factors(start_from_clusters(X, graphs, start_from_patients(X, rank, generator), generator))
         columns = [factor[:, :rank] for factor in factors.modes]
-        for mode, graph in graphs.items():
-            columns[mode][:] = _clusters(graph, columns[mode])
-            factors.grams[mode] = factors.gram(mode)
         blocks = workers.hold(patient_blocks(X, y))
         workers.map(start_loadings, blocks, factors.joined.shape[1])
 
         def update_codes(mode: int, gram: np.ndarray, target: np.ndarray) -> None:
             if mode in graphs:
-                columns[mode][:] = descend_quartic(
-                    columns[mode], gram, target[:, :rank], graphs[mode], self.mu
-                )
+                columns[mode][:] = descend_quartic(columns[mode], gram, target[:, :rank], graphs[mode], mu)
             else:
                 descend(factors.modes[mode], gram, target, CODE_SWEEPS)
 
@@ -117,7 +123,7 @@ class KimCP(TensorModel):
             excess, lengths = sweep(
                 workers, blocks, factors, update_codes, _supervised_rows, theta, self.omega
             )
-            objective = norm + excess + self.mu * sum(_mismatch(graphs[m], columns[m]) for m in graphs)
+            objective = norm + excess + mu * sum(_mismatch(graphs[m], columns[m]) for m in graphs)
             if y is not None:
                 theta, loss = self._update_theta(workers, blocks, theta)
                 objective += self.omega * loss
@@ -185,30 +191,17 @@ def _mismatch(graph: sparse.csr_array, columns: np.ndarray) -> float:
 def descend_quartic(
     columns: np.ndarray, gram: np.ndarray, target: np.ndarray, graph: sparse.csr_array, mu: float
 ) -> np.ndarray:
-    """Lower Eq. 13 by projected steps along Eq. 14, scaled for each column and shortened until they descend."""
+    """One projected step on Eq. 13: Eq. 16 with the diagonal of Eq. 15, halved until it descends."""
 
-    def evaluate(point: np.ndarray) -> tuple[float, np.ndarray]:
-        own, fitted, pull = point.T @ point, point @ gram, target + mu * (graph @ point)
-        value = np.vdot(point, fitted - 2 * pull) + mu * np.vdot(own, own)
-        return float(value), 2 * (fitted + target) - 4 * pull + 4 * mu * point @ own
+    def value(point: np.ndarray) -> float:
+        return float(np.vdot(point, point @ gram - 2 * target)) + mu * _mismatch(graph, point)
 
     point = columns.astype(np.float64)
-    curvature = 2 * np.diag(gram) + 4 * mu * (np.square(point).sum(axis=0) + graph.data.mean())
-    value, gradient = evaluate(point)
-    reach = 0.5
-    for _ in range(_GRADIENT_STEPS):
-        trial = np.maximum(point - reach * gradient / curvature, 0)
-        trial_value, trial_gradient = evaluate(trial)
-        if trial_value <= value:
-            point, value, gradient, reach = trial, trial_value, trial_gradient, reach * 1.3
-        else:
-            reach /= 3
+    gradient = 2 * (point @ gram - target) + 4 * mu * (point @ (point.T @ point) - graph @ point)
+    step = gradient / (2 * gram.diagonal() + 4 * mu * (2 * point**2 + np.vdot(point, point)) + 1e-30)
+    before = value(point)
+    for halvings in range(_MOST_HALVINGS):
+        trial = np.maximum(point - step / 2**halvings, 0)
+        if value(trial) <= before:
+            return trial
     return point
-
-
-def _clusters(graph: sparse.csr_array, columns: np.ndarray) -> np.ndarray:
-    """Soft clusters of the similarity, grown from a random start: the similarity term minimised alone."""
-    nothing = np.zeros((columns.shape[1],) * 2)
-    for _ in range(5):
-        columns = descend_quartic(columns, nothing, np.zeros(columns.shape), graph, 1.0)
-    return columns

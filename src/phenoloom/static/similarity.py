@@ -8,9 +8,11 @@ import numpy as np
 from scipy import sparse
 
 from phenoloom.core.errors import InputError
+from phenoloom.core.ragged import take_rows
 from phenoloom.static.components import unit_rows
 
 _ROWS_AT_ONCE = 512
+_ENOUGH_EVENTS, _EVENTS_PER_CODE = 500_000, 200
 _LONGEST_SENTENCE = 10_000  # gensim ignores what comes after
 
 
@@ -34,16 +36,17 @@ def code_similarities(
 
     Patient i's codes in time order are `codes[offsets[i]:offsets[i + 1]]`, as positions among all modes side
     by side; `sizes` holds each mode's number of codes. Each code keeps its log2(codes) nearest neighbours by
-    cosine, and the result is made symmetric and scaled for a normalised cut (Eq. 8).
+    cosine, and the result is made symmetric and scaled for a normalised cut (Eq. 8). From a million
+    events on, evenly spaced patients stand for the rest.
     """
-    try:
-        from gensim.models import Word2Vec
-    except ImportError as error:
-        raise InputError("code similarities need gensim: pip install gensim") from error
+    from gensim.models import Word2Vec
 
     offsets, codes = np.asarray(offsets), np.asarray(codes)
     if len(codes) and not 0 <= codes.min() <= codes.max() < sum(sizes):
         raise InputError(f"code positions must lie from 0 to {sum(sizes) - 1}")
+    if (stride := len(codes) // max(_ENOUGH_EVENTS, _EVENTS_PER_CODE * sum(sizes))) > 1:
+        offsets, entries = take_rows(offsets, np.arange(0, len(offsets) - 1, stride))
+        codes = codes[entries]
     vectors = np.zeros((sum(sizes), vector_size))
     if len(codes):
         # One worker, since more would make the order of updates vary. Skip-gram, and no thinning of frequent
