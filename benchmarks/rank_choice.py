@@ -2,8 +2,8 @@
 
 python benchmarks/rank_choice.py [--models static temporal] [--seeds 10] [--patients 1000]
 
-The cohorts are those of `phenoloom simulate`. At twice the true rank, the planted phenotypes are paired one to
-one with the fitted ones, and the rest are surplus.
+The cohorts are those of `phenoloom simulate`. At twice the true rank, the planted phenotypes are paired one
+to one with the fitted ones, and the rest are surplus.
 """
 
 import argparse

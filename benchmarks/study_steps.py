@@ -93,16 +93,16 @@ def write_mimic(folder, share):
     )
     duckdb.execute(
         f"""SET enable_progress_bar = false;
-        CREATE VIEW stays AS SELECT patient_id[2:]::INT AS hadm_id, (hadm_id * 0.79)::INT AS subject_id, outcome
-            FROM '{folder / "outcomes.parquet"}';
+        CREATE VIEW stays AS SELECT patient_id[2:]::INT AS hadm_id, (hadm_id * 0.79)::INT AS subject_id,
+            outcome FROM '{folder / "outcomes.parquet"}';
         CREATE VIEW events AS SELECT *, split_part(code, '_', 2)::INT AS number
             FROM '{data}' JOIN stays ON patient_id[2:]::INT = hadm_id"""
     )
     first = "TIMESTAMP '2100-01-01 08:00'"
     tables = {
         "PATIENTS": "SELECT DISTINCT subject_id, 'F' AS gender, TIMESTAMP '2040-01-01' AS dob FROM stays",
-        "ADMISSIONS": f"""SELECT subject_id, hadm_id, {first} AS admittime, {first} + INTERVAL 13 DAY AS dischtime,
-            NULL AS deathtime, outcome AS hospital_expire_flag FROM stays""",
+        "ADMISSIONS": f"""SELECT subject_id, hadm_id, {first} AS admittime, NULL AS deathtime,
+            {first} + INTERVAL 13 DAY AS dischtime, outcome AS hospital_expire_flag FROM stays""",
         "DIAGNOSES_ICD": """SELECT subject_id, hadm_id, (1000 + number)::TEXT AS icd9_code FROM events
             WHERE domain = 'diagnosis' AND number % 3 = 0""",
         "PRESCRIPTIONS": """SELECT subject_id, hadm_id, time::DATE::TIMESTAMP AS startdate,

@@ -81,7 +81,8 @@ def test_inspect_and_explain(folder):
 
 
 def test_help_loads_no_numerical_library():
-    code = "import sys; from phenoloom.cli import app; app(['run', '--help'], standalone_mode=False); print(*sys.modules)"
+    code = "import sys; from phenoloom.cli import app; app(['run', '-h'], standalone_mode=False)"
+    code += "; print(*sys.modules)"
     assert not {"numpy", "duckdb", "pyarrow"} & set(python(code).stdout.splitlines()[-1].split())
 
 

@@ -77,7 +77,7 @@ def choose_rank(trial: Callable[[int], Trial], most: int) -> Choice:
 def choose_window(ranks: Callable[[int], Choice], baseline: float, longest: int) -> Choice:
     """The shortest window with nearly the best merit, each at its own best rank.
 
-    Too short a window cuts phenotypes into pieces, so no one rank suits all. Gains are over the loss `baseline`.
+    A short window cuts phenotypes into pieces, so no one rank suits all. Gains are over the loss `baseline`.
     """
     trials, merits = {}, []
     for window in range(1, longest + 1):

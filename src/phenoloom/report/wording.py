@@ -88,7 +88,7 @@ def interval(estimate: Sequence[float] | None, digits: int = 2) -> str:
 def ratio(estimate: Sequence[float] | None) -> str:
     if estimate is None:
         return "not estimated"
-    return "{} ({} to {})".format(*(f"{x:.{2 if x < 1 else 1 if x < 10 else 0}f}" for x in estimate))
+    return "{} ({} to {})".format(*(f"{x:.{2 if x < 1 else 1 if x < 9.95 else 0}f}" for x in estimate))
 
 
 def direction(phenotype: dict[str, Any]) -> str:

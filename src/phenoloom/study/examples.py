@@ -17,7 +17,7 @@ from phenoloom.synthetic.simulation import Simulation
 
 _WRITERS = {"csv": csv.CSVWriter, "parquet": parquet.ParquetWriter}
 _DEMO_STUDIES: dict[str, Any] = {
-    "static": {"rank": 8, "observe": "24h"},
+    "static": {"rank": 10, "observe": "24h"},
     "temporal": {"rank": 8, "observe": "stay", "step": "1d", "window": 3},
 }
 

@@ -83,7 +83,9 @@ class Temporal:
         return np.where(weights >= _NEGLIGIBLE * weights.max(axis=(1, 2), keepdims=True), weights, 0)
 
     def distinctiveness(self, model: Any) -> np.ndarray:
-        return -np.log(np.clip(model.code_rates_, 0.02, 0.9))
+        # Highest for a code on one step in thirty: a commoner one is routine, and a rarer one is incidental.
+        rates = np.clip(model.code_rates_, 1e-4, 0.9)
+        return (1 - rates) ** 3 * rates**0.1
 
 
 FAMILIES: dict[str, Family] = {"static": Static(), "temporal": Temporal()}

@@ -53,7 +53,9 @@ def _typical(memberships: np.ndarray) -> np.ndarray:
 def choose_sizes(
     cohort: Cohort, settings: Settings, progress: Progress = quiet
 ) -> tuple[Settings, dict[str, Choice]]:
-    """The settings with numbers in place of `auto`, and how each was chosen. No label is read."""
+    """The settings with numbers in place of `auto`, and how each was chosen."""
+    if "auto" not in (settings.rank, settings.window):
+        return settings, {}
     cohort = cohort.take(sample_patients(cohort.patients, _STAYS_FOR_CHOICE, settings.seed))
     if cohort.patients.max() < 19:
         raise InputError("`auto` needs at least 20 patients; give --rank and --window as numbers")
@@ -76,6 +78,10 @@ def choose_sizes(
         longest = int(min(_LONGEST_WINDOW, np.quantile(cohort.stays["steps"].to_numpy(), 0.75)))
         choices["window"] = choose_window(ranks, trial(1, 1).loss, longest)
         window = choices["window"].chosen
-    if settings.rank == "auto":
-        choices["rank"] = ranks(window)
-    return replace(settings, rank=ranks(window).chosen, window=window), choices
+    sized = replace(settings, rank=ranks(window).chosen, window=window)
+    if settings.rank != "auto":
+        return sized, choices
+    choices["rank"] = ranks(window)
+    # Lists of the outcome's own signs would otherwise take the places of phenotypes that the data supports.
+    n_lists = np.count_nonzero(fit_model(cohort, sized).leanings) if has_both_classes(cohort.outcome) else 0
+    return replace(sized, rank=choices["rank"].chosen + int(n_lists)), choices
