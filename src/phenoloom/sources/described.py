@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -10,7 +11,7 @@ import pyarrow.compute as pc
 from phenoloom.core.errors import InputError
 from phenoloom.core.options import DataOptions
 from phenoloom.core.records import Anchors, RawCode, Records
-from phenoloom.sources.description import ROW_FIELDS, STAY_FIELDS, Description, finding_sql
+from phenoloom.sources.description import ROW_FIELDS, STAY_FIELDS, Description, finding_sql, milder_findings
 from phenoloom.sources.scan import Scanner, closing_time
 from phenoloom.sources.session import literal, name, plain_name, reading
 from phenoloom.sources.stores import Store, Table
@@ -118,7 +119,12 @@ class DescribedSource:
         fields = {key: entry[key] for key in ROW_FIELDS if key in entry}
         fields["domain"] = entry.get("domain_from") or literal(entry["domain"])
         if "measures" in entry:
-            fields["code"] = finding_sql(entry["measures"], entry.get("wide", False))
+            finding = finding_sql(entry["measures"], entry.get("wide", False))
+            table = replace(table, query=f'SELECT *, {finding} AS "the finding" FROM ({table.query})')
+            # Most rows are normal or not graded, and their ids and times need not be parsed.
+            for key in fields.keys() & {"patient_id", "stay_id", "time", "known"}:
+                fields[key] = f"""CASE WHEN "the finding" <> 'normal' THEN {fields[key]} END"""
+            fields["code"] = '"the finding"'
 
         def judge(raw: RawCode, reason: str) -> tuple[RawCode, str]:
             if "measures" in entry and raw.code in ("", "normal"):
@@ -129,7 +135,8 @@ class DescribedSource:
             return raw, reason or ("" if raw.part in parts else "a domain that is not used")
 
         flags = {key: entry.get(key, False) for key in ("by_day", "open_ended")}
-        self._scanner.events(table, fields, judge, **flags)
+        implied = milder_findings() if "measures" in entry else {}
+        self._scanner.events(table, fields, judge, implied=implied, **flags)
 
     def _look_up(self, dictionary: Mapping[str, Any] | None, first: int) -> dict[int, str]:
         """Labels for the codes from position `first` on. Joining distinct codes can never double a row."""

@@ -160,15 +160,25 @@ def _library(stem: str) -> dict[str, Any]:
 
 
 def finding_sql(measures: Mapping[str, str], wide: bool) -> str:
-    """SQL for the finding of a row: "normal", or null if it measures none of `measures`.
+    """SQL for the gravest finding of a row: "normal", or null if it measures none of `measures`.
 
     A wide row holds several measures, and becomes one row for each.
     """
     cases = []
     for measure, value in measures.items():
-        bands = [
-            f"WHEN ({value}) {test} THEN {literal(text)}"
-            for test, text in _library("findings")[measure].items()
-        ]
-        cases.append(f"CASE WHEN ({value}) IS NULL THEN NULL {' '.join(bands)} ELSE 'normal' END")
-    return f"unnest([{', '.join(cases)}])" if wide else f"coalesce({', '.join(cases)})"
+        grades = _library("findings")[measure].items()
+        bands = " ".join(f"WHEN ({value}) {test} THEN {literal(text)}" for test, text in grades)
+        cases.append(f"WHEN ({value}) IS NOT NULL THEN CASE {bands} ELSE 'normal' END")
+    if wide:
+        return f"unnest([{', '.join(f'CASE {case} END' for case in cases)}])"
+    return f"CASE {' '.join(cases)} END"
+
+
+@cache
+def milder_findings() -> dict[str, list[str]]:
+    """For each finding, those that follow from it: a coma is also impaired consciousness."""
+    milder = {}
+    for grades in map(dict.items, _library("findings").values()):
+        for i, (test, text) in enumerate(grades, start=1):
+            milder[text] = [other for side, other in list(grades)[i:] if side[0] == test[0]]
+    return milder

@@ -1,7 +1,7 @@
 """The one reader: one pass over each table leaves numbers for rows and text for distinct values."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from phenoloom.core.durations import DAY
 from phenoloom.core.errors import InputError
 from phenoloom.core.limits import MAX_CODES_READ
+from phenoloom.core.ragged import offsets_of, take_rows
 from phenoloom.core.records import NEVER, NO_TIME, RawCode, Rows
 from phenoloom.sources.clock import Clock, TimeReader
 from phenoloom.sources.distinct import JOINT, at_least, distinct_rows, runs_of_rows
@@ -49,12 +50,14 @@ class Scanner:
         fields: Mapping[str, str],
         judge: Judge,
         *,
+        implied: Mapping[str, Sequence[str]] | None = None,
         by_day: bool = False,
         open_ended: bool = False,
     ) -> None:
         """Read one table. `fields` holds an SQL expression for each field that it has.
 
         With `by_day`, midnight means a day with no time. With `open_ended`, no end means still running.
+        A row whose code is in `implied` is read again for each of the codes that it implies.
         """
         code_fields = [key for key in _CODE_FIELDS if key in fields]
         time_fields = [key for key in _TIME_FIELDS if key in fields]
@@ -88,6 +91,20 @@ class Scanner:
                 rows.end_dated = rows.end % DAY == 0
             if open_ended and rows.end is not None:
                 rows.end[rows.end == NO_TIME] = NEVER
+        if implied:
+            self._add_implied(self.batches[first:], implied)
+
+    def _add_implied(self, batches: list[Rows], implied: Mapping[str, Sequence[str]]) -> None:
+        own = [[raw, *(raw._replace(code=code) for code in implied.get(raw.code, ()))] for raw in self.codes]
+        codes = np.array(
+            [self.codes.setdefault(raw, len(self.codes)) for each in own for raw in each], np.int32
+        )
+        offsets = offsets_of(np.array(list(map(len, own))))
+        for rows in batches:
+            repeats, entries = take_rows(offsets, rows.code)
+            for column, values in vars(rows).items():
+                setattr(rows, column, None if values is None else np.repeat(values, np.diff(repeats)))
+            rows.code = codes[entries]
 
     def small_table(
         self, table: Table, fields: Mapping[str, str], time_fields: tuple[str, ...] = ()
