@@ -100,8 +100,10 @@ class Cooccurrence:
         """How many patients have each code, with the modes side by side."""
         counts = np.zeros(sum(self.shape[1:]), dtype=np.int64)
         for begin in range(0, len(self), _TERMS_AT_ONCE):
-            counts += np.bincount(
-                self[begin : begin + _TERMS_AT_ONCE].presence().indices, minlength=len(counts)
+            part = self[begin : begin + _TERMS_AT_ONCE]
+            matrices = part.modes if part.one_term_each else [part.presence()]
+            counts += np.concatenate(
+                [np.bincount(each.indices, minlength=each.shape[1]) for each in matrices]
             )
         return counts
 

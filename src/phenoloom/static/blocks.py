@@ -69,4 +69,8 @@ class Patients:
 
 
 def patient_blocks(X: Cooccurrence, y: np.ndarray | None = None) -> Iterator[Patients]:
-    return (Patients.of(X[rows], None if y is None else y[rows]) for rows in block_slices(X))
+    """The blocks of a fit. Patients with as many codes are put together, which makes loops predictable."""
+    for rows in block_slices(X):
+        part = X[rows]
+        order = np.lexsort([np.diff(matrix.indptr[part.offsets]) for matrix in part.modes[::-1]])
+        yield Patients.of(part[order], None if y is None else y[rows][order])

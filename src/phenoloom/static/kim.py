@@ -18,7 +18,6 @@ from phenoloom.static.descent import descend
 from phenoloom.static.kernels import as_row
 from phenoloom.static.least_squares import (
     CODE_SWEEPS,
-    PATIENT_SWEEPS,
     Factors,
     checked_norm,
     relative_error,
@@ -30,6 +29,7 @@ from phenoloom.static.similarity import checked_similarities
 
 _SMALLEST_MEMBERSHIP = 1e-6
 _SMALLEST_WEIGHT = 1e-3
+_PATIENT_SWEEPS = 5  # about what the paper's Newton step achieves
 _MOST_HALVINGS = 20
 _SIMILARITY_WEIGHT = 10
 
@@ -162,13 +162,13 @@ def _supervised_rows(
     slopes = theta[:-1]
     unscaled = as_row(np.ones_like(slopes))
     if block.y is None:
-        return improve_patients(block, factor, gram, unscaled, PATIENT_SWEEPS)
+        return improve_patients(block, factor, gram, unscaled, _PATIENT_SWEEPS)
     scores = block.loadings[:, : len(slopes)] @ slopes
     pulls = omega / 2 * (np.nan_to_num(block.y - expit(scores + theta[-1])) + scores / 4)
     direction = as_row(slopes)
     bound = gram + np.float32(omega / 8) * np.outer(direction[: len(gram)], direction[: len(gram)])
     return improve_patients(
-        block, factor, bound, unscaled, PATIENT_SWEEPS, 0.0, pulls.astype(np.float32), direction
+        block, factor, bound, unscaled, _PATIENT_SWEEPS, 0.0, pulls.astype(np.float32), direction
     )
 
 

@@ -15,7 +15,7 @@ from phenoloom.static.descent import descend, even_gram
 from phenoloom.static.kernels import as_factor, as_row
 from phenoloom.static.passes import code_target, improve_patients, start_loadings
 
-PATIENT_SWEEPS = 2
+_PATIENT_SWEEPS = 1
 CODE_SWEEPS = 3
 FORBIDDEN = -1e30  # a target that no other term can lift above zero
 
@@ -133,7 +133,7 @@ def fit_least_squares(
     converged = False
     while len(errors) < max_iter and not converged:
         excess, lengths = sweep(
-            workers, blocks, factors, update_codes, improve_patients, scale, PATIENT_SWEEPS
+            workers, blocks, factors, update_codes, improve_patients, scale, _PATIENT_SWEEPS
         )
         # The loadings take over, in the next sweep, the scale that the code factors give up.
         scale = scale.copy()

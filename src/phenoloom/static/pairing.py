@@ -20,12 +20,13 @@ from phenoloom.static.passes import improve_patients, start_loadings
 from phenoloom.static.records import Records, Sample, scoring
 
 _SWEEPS = 30
-_STANDARD_ERRORS = 2.5
-_ANCHOR = 0.02  # the pull towards the mixture's phenotype, as a share of the tensor for each phenotype
-_GENERAL_SHARE = 0.5
+_STANDARD_ERRORS = 2.0
+_ANCHOR = 0.008  # the pull towards the mixture's phenotype, as a share of the tensor for each phenotype
+_GENERAL_SHARE = 0.7
 _LOOSE = -1
-_LARGEST_QUANTILE = 0.995
-_FAINT = 0.05
+_LARGEST = 4  # no patient's squared norm exceeds this many times the 98th percentile
+_CUTS = 0.05, 0.15  # the least and the most, as shares of a mode's largest weight, under which codes go
+_FEW_CODES = 20
 _PRICES = 0.02, 1.0  # the least and the most that overlap may cost
 
 
@@ -50,9 +51,13 @@ def _mean_cosine(gram: np.ndarray) -> float:
     return float(gram.sum() - gram.trace()) / max(len(gram) * (len(gram) - 1), 1)
 
 
+def _adjusted(penalty: float, overshoot: float, limits: tuple[float, float]) -> float:
+    return min(max(penalty * min(max(overshoot, 0.5), 2) ** 0.7, limits[0]), limits[1])
+
+
 def _scaled_blocks(X: Cooccurrence, squared_norms: np.ndarray, rank: int) -> Iterator[Patients]:
     """The tensor at a squared norm of 1 a phenotype, with its largest patients shrunk so that none rules."""
-    capped = np.minimum(squared_norms, np.quantile(squared_norms[squared_norms > 0], _LARGEST_QUANTILE))
+    capped = np.minimum(squared_norms, _LARGEST * np.quantile(squared_norms[squared_norms > 0], 0.98))
     by_mode = (capped / np.where(capped > 0, squared_norms, 1) * rank / capped.sum()) ** 0.25
     for rows in block_slices(X):
         block = Patients.of(X[rows])
@@ -68,10 +73,12 @@ def pair_modes(
     background: np.ndarray,
     permitted: np.ndarray,
     most_overlap: float,
+    most_length: float,
 ) -> np.ndarray:
     """Phenotypes (rank, all codes) near those given that fit a tensor of two code modes.
 
     The price of overlap rises while it is above `most_overlap`, or above what the given phenotypes have.
+    So does the cut for faint codes, while the relative length is above `most_length`.
     """
     workers, rank, sizes, squared_norms = sample.workers, len(phenotypes), X.shape[1:], X.squared_norms()
     if not squared_norms.any():
@@ -86,7 +93,8 @@ def pair_modes(
     start = split_modes(phenotypes + 0.01 * allowed * np.maximum(excess, 0), sizes)
     factors = Factors([unit_rows(rows) for rows in start])
     barriers = [as_factor(FORBIDDEN * ~mask.T) for mask in split_modes(allowed, sizes)]
-    price = 0.2
+    most_codes = rank * max(most_length * sum(sizes), _FEW_CODES)
+    price, cut = 0.2, _CUTS[0]
 
     def update_codes(mode: int, gram: np.ndarray, target: np.ndarray) -> None:
         columns, stiffness = factors.modes[mode], _ANCHOR + 0.1 * price
@@ -96,7 +104,7 @@ def pair_modes(
         descend(
             columns, gram + stiffness * np.eye(rank), target.astype(np.float32) + pull + barriers[mode], 3
         )
-        columns *= columns >= _FAINT * columns.max(axis=0)
+        columns *= columns >= cut * columns.max(axis=0)
         columns /= np.sqrt(np.maximum(np.einsum("jr,jr->r", columns, columns), 1e-30))
 
     blocks, unscaled = workers.hold(_scaled_blocks(X, squared_norms, rank)), as_row(np.ones(rank))
@@ -104,7 +112,8 @@ def pair_modes(
     for _ in range(_SWEEPS):
         sweep(workers, blocks, factors, update_codes, improve_patients, unscaled, 2)
         reached = sum(map(_mean_cosine, factors.grams)) / 2
-        price = min(max(price * min(max(reached / most_overlap, 0.5), 2) ** 0.7, _PRICES[0]), _PRICES[1])
+        price = _adjusted(price, reached / most_overlap, _PRICES)
+        cut = _adjusted(cut, np.count_nonzero(factors.joined) / most_codes, _CUTS)
 
     # Each mode counts towards membership as far as the members stand out in it.
     parts = zip(factors.components(), split_modes(excess, sizes), strict=True)

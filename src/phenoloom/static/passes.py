@@ -92,18 +92,22 @@ def scale_row(rows: np.ndarray, row: int, by: np.ndarray, other: int) -> None:
 def _add_moments(rows: np.ndarray, rank: int, moments: np.ndarray) -> None:
     """Add the lower triangle of `rows.T @ rows`."""
     width = rows.shape[1]
-    for r in range(0, rank, 4):
+    for r in range(0, rank, 8):
         for column in range(0, r + 1, LANES):
-            a = b = c = d = spread(0)
+            a = b = c = d = e = f = g = h = spread(0)
             for i in range(TILE):
                 part = load(rows, i * width + column)
                 a += part * rows[i, np.uint64(r)]
                 b += part * rows[i, np.uint64(r + 1)]
                 c += part * rows[i, np.uint64(r + 2)]
                 d += part * rows[i, np.uint64(r + 3)]
-            for at in range(r * width + column, (r + 4) * width, width):
+                e += part * rows[i, np.uint64(r + 4)]
+                f += part * rows[i, np.uint64(r + 5)]
+                g += part * rows[i, np.uint64(r + 6)]
+                h += part * rows[i, np.uint64(r + 7)]
+            for at in range(r * width + column, (r + 8) * width, width):
                 store(moments, at, load(moments, at) + a)
-                a, b, c = b, c, d
+                a, b, c, d, e, f, g = b, c, d, e, f, g, h
 
 
 @kernel

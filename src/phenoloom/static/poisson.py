@@ -10,7 +10,7 @@ from phenoloom.core.errors import InputError
 from phenoloom.engine.jit import kernel
 from phenoloom.engine.lanes import LANES, aligned_zeros, load, store, total, where
 from phenoloom.engine.workers import Workers
-from phenoloom.static.blocks import Patients, block_slices, patient_blocks
+from phenoloom.static.blocks import Patients, parts_of
 from phenoloom.static.components import Solution, split_modes, unit_rows
 from phenoloom.static.kernels import FLOOR, as_factor, clear, divide_by_model, gather, scatter
 from phenoloom.static.passes import other_modes, scale_row
@@ -26,7 +26,7 @@ def cell_blocks(X: Cooccurrence) -> Iterator[Patients]:
             f"the Poisson loss visits each non-zero cell, and this tensor has {cells:,} (the limit is "
             f"{MOST_CELLS:,}). Use loss='squared' or SupervisedCP, which do not"
         )
-    return (block for rows in block_slices(X) for block in patient_blocks(X[rows].fibres()))
+    return (Patients.of(cells) for part in parts_of(X) for cells in parts_of(part.fibres()))
 
 
 def _start(block: Patients, rank: int) -> None:

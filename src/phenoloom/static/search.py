@@ -60,15 +60,10 @@ class Search:
     def pair(self) -> None:
         """With two code modes, fit the phenotypes to the co-occurrences themselves."""
         if len(self.X.modes) == 2:
-            permitted, ceiling = (
-                self.known.allowed[: len(self.phenotypes)],
-                0.06 * 4 ** (1 - 2 * self.distinctness),
-            )
-            self._set(
-                pair_modes(
-                    self.sample, self.sampled, self.phenotypes, self.mixture.background, permitted, ceiling
-                )
-            )
+            permitted, room = self.known.allowed[: len(self.phenotypes)], 2 ** (1 - 2 * self.distinctness)
+            limits = {"most_overlap": 0.056 * room**2, "most_length": 0.095 * room}
+            given = self.phenotypes, self.mixture.background, permitted
+            self._set(pair_modes(self.sample, self.sampled, *given, **limits))
 
     def follow(self, room: int) -> None:
         """Steer the phenotypes by the outcome. If single codes add to them, the `room` weakest make way."""

@@ -18,10 +18,10 @@ from phenoloom.static.guide import Guide, calibrate, tally
 from phenoloom.static.kernels import as_row, clear, gather, scatter
 from phenoloom.static.records import Records, Sample, per_spread, scoring
 
-_SELECTING_STEPS = 40
-_REFITTING_STEPS = 25
+_SELECTING_STEPS = 30
+_REFITTING_STEPS = 15
 _HEAD_RIDGE = 0.005
-_RESHAPING_PRICE = 0.25
+_RESHAPING_PRICE = 1.5
 _POINT_RIDGE = 0.05
 
 

@@ -26,7 +26,7 @@ class SupervisedCP(StaticModel):
     n_components : the number of phenotypes
     distinctness : from 0 (longer phenotypes, the best prediction) to 1 (short phenotypes that share little)
     max_outcome_phenotypes : how many of them may gather codes for their bearing on the outcome alone, where
-        that predicts better. By default 2, and 2 more for every 20 phenotypes, but at most half
+        that predicts better. By default 2, and 2 more for every 40 phenotypes, but at most half
     max_iter, tol : stop the label-free stage after this many steps, or once a step changes the
         log-likelihood by less than `tol` for each recorded code
     n_init : the number of starts; the most likely is kept
@@ -121,7 +121,7 @@ class SupervisedCP(StaticModel):
 
     def _outcome_room(self, n_known: int) -> int:
         rank, most = self.n_components, self.max_outcome_phenotypes
-        return min(min(2 + 2 * (rank // 20), rank // 2) if most is None else most, rank - max(n_known, 1))
+        return min(min(2 + 2 * (rank // 40), rank // 2) if most is None else most, rank - max(n_known, 1))
 
     def decision_function(self, X: Any, covariates: Any = None) -> np.ndarray:  # type: ignore[override]
         """The log-odds of the outcome: (patients,). A model fitted with covariates needs them here too."""
