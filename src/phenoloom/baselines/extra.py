@@ -1,0 +1,10 @@
+"""The libraries of the `baselines` extra."""
+
+from importlib.util import find_spec
+
+from phenoloom.core.errors import InputError
+
+
+def require(library: str, method: str) -> None:
+    if find_spec(library) is None:
+        raise InputError(f'{method} needs {library}: pip install "phenoloom[baselines]"')
