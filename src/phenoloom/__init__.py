@@ -15,6 +15,7 @@ _HOMES = {
     "Sequences": "core.sequences",
     "SupervisedCP": "static",
     "apply": "study.applying",
+    "compare": "study.comparing",
     "explain": "study.scoring",
     "load_model": "study.models",
     "run": "study.running",

@@ -1,5 +1,6 @@
 """What `compare` measures of each method, on stays that the method never saw."""
 
+import warnings
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from itertools import combinations
@@ -107,7 +108,7 @@ def _distinctness(phenotypes: PhenotypeSet) -> dict[str, float]:
 
 
 def _across_folds(values: list[float]) -> list[float | None]:
-    """The mean with a 95% interval, widened for the training stays that folds share (Nadeau and Bengio 2003)."""
+    """The mean with a 95% interval, widened because the folds share training stays."""
     finite = [value for value in values if np.isfinite(value)]
     n, mean = len(finite), float(np.mean(finite)) if finite else np.nan
     if n < 2:
@@ -120,14 +121,20 @@ def severity_cards(
     data: Any, cohort: Cohort, settings: Settings
 ) -> tuple[list[Scorecard], dict[str, Any] | None]:
     """The four scores and what they lacked, or one card that says why they are left out."""
-    try:
-        _require_first_day(cohort.flow.source, settings)
-        day = read_first_day(
-            data, cohort.stays["stay_id"], source=settings.source, encoding=settings.encoding
-        )
-        scores = day.scores()
-    except InputError as error:
-        return [Scorecard("Severity scores", "score", np.empty(0), left_out=str(error))], None
+    why_not = _why_not_comparable(cohort.flow.source, settings)
+    if not why_not:
+        try:
+            day = read_first_day(
+                data, cohort.stays["stay_id"], source=settings.source, encoding=settings.encoding
+            )
+            scores = day.scores()
+        except InputError as error:
+            warnings.warn(
+                str(error), stacklevel=2
+            )  # it can quote a patient's row, so it stays out of the report
+            why_not = "the tables that they need are missing or could not be read"
+    if why_not:
+        return [Scorecard("Severity scores", "score", np.empty(0), left_out=why_not)], None
     cards = [
         Scorecard(
             name,
@@ -144,14 +151,17 @@ def severity_cards(
     return cards, {"shares": shares, "tables": day.absent_tables}
 
 
-def _require_first_day(source: str, settings: Settings) -> None:
+def _why_not_comparable(source: str, settings: Settings) -> str | None:
     if source not in RECIPES:
-        raise InputError(f"they need the tables of {', '.join(RECIPES)}")
+        return f"they need the tables of {' or '.join(RECIPES)}"
     index = None if source == "eICU" else "icu"
-    observe = settings.observe or "stay"
-    same = observe != "stay" and duration(observe, "--observe") == DAY and settings.index_time == index
-    if not same or settings.unit == "patient":
-        options = "--observe 24h --unit stay" + (" --index-time icu" if index else "")
-        raise InputError(
-            f"they read the first 24 hours in the ICU, and the models another window; give {options}"
-        )
+    observe, by_patient = settings.observe or "stay", settings.unit == "patient"
+    if (
+        observe != "stay"
+        and duration(observe, "--observe") == DAY
+        and settings.index_time == index
+        and not by_patient
+    ):
+        return None
+    options = "--observe 24h" + " --unit stay" * by_patient + " --index-time icu" * bool(index)
+    return f"they read the first 24 hours in the ICU, and the models another window; give {options}"
