@@ -50,7 +50,7 @@ def test_outcomes_of_the_source(mimic, outcome, expected):
 @pytest.mark.parametrize(
     ("rows", "expected"),
     [
-        ("patient_id,outcome\n1,Yes\n9,no", [1, 1, np.nan]),
+        ("patient_id,outcome\n1,1.0E+00\n9,no", [1, 1, np.nan]),
         ("stay_id,outcome\n100,TRUE\n200,\n300,0", [np.nan, 1, 0]),
     ],
 )
@@ -123,3 +123,16 @@ def test_the_kim2017_preset(tmp_path):
     assert vocabulary.codes == ("ICD9:4019", "ICD9:5849", "insulin")
     assert [matrix.max() for matrix in to_matrices(cohort, vocabulary).values()] == [1, 10]
     assert codes(load(data, preset="kim2017")) == codes(cohort) != codes(load(data, preset="kim2017", seed=1))
+
+
+def test_mortality_from_codes_of_death():
+    events = {
+        "patient_id": [1, 1, 2, 3, 3],
+        "stay_id": [1, 1, 2, 3, None],
+        "code": ["a", "MEDS_DEATH", "a", "a", "died"],
+    }
+    cohort = load(events, outcome="mortality", observe="stay")
+    np.testing.assert_array_equal(cohort.outcome, [1, 0, np.nan])
+    assert cohort.codes.codes == ("a",)
+    with pytest.raises(InputError, match="no code of death"):
+        load(events | {"code": list("aaaaa")}, outcome="mortality", observe="stay")

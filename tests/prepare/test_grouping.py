@@ -77,3 +77,10 @@ def test_saved_options_name_a_drug_that_new_data_leaves_blank(tmp_path):
     options = load(folder(tmp_path, EICU), domains=("drug",)).options
     write(tmp_path / "medication.csv", EICU["medication"].replace("ASPIRIN 81 MG PO TABS", ""))
     assert load(tmp_path, **vars(options)).codes.codes == ("aspirin",)
+
+
+def test_eicu_diagnoses_by_their_icd_codes(tmp_path):
+    data, group = folder(tmp_path, EICU), {"diagnosis": "ccs"}
+    assert codes(load(data, domains=("icd",), group=group)) == {"2": [], "1": ["CCS:101"], "3": ["CCS:122"]}
+    with pytest.raises(InputError, match="needs ICD codes"):
+        load(data, group=group)

@@ -37,7 +37,7 @@ def test_offsets_outside_the_stay(tmp_path):
 
 @pytest.mark.parametrize("wild", ["1900-01-01", "2202-01-01", "9999-12-31"])
 def test_one_wild_date_never_makes_a_stay_of_years(tmp_path, wild):
-    rows = [f"{patient},a,2020-01-0{day}" for patient in range(12) for day in (1, 2, 3)]
+    rows = [f"{patient},a,2020-01-0{day}" for patient in range(4) for day in (1, 2, 3)]
     cohort = load(table(tmp_path, *rows, f"0,b,{wild}"), step="1d")
     assert (set(column(cohort, "steps")), sum(cohort.flow.rows_dropped.values())) == ({3}, 1)
 

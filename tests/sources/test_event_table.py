@@ -194,3 +194,15 @@ def test_duckdb_never_fetches_an_extension():
     with open_session() as session:
         query = "SELECT value FROM duckdb_settings() WHERE name LIKE 'auto%_known_extensions'"
         assert session.db.execute(query).fetchall() == [("false",), ("false",)]
+
+
+def test_the_date_and_the_time_of_day_in_two_columns(clean, read):
+    table = frame()
+    assert read(table.assign(date=table.time.dt.normalize(), time=table.time.dt.strftime("%H:%M"))) == clean
+    assert read(table.assign(date=table.time.dt.date)) == clean
+
+
+def test_ages_as_people_type_them():
+    ages = ["> 89", "70 years", "#DIV/0!", "6.4E1", "0,5", "6 months"]
+    cohort = load({"patient_id": range(6), "code": ["a"] * 6, "age": ages})
+    assert cohort.stays["age"].to_pylist() == [90, 70, None, 64, 0.5, None]

@@ -189,3 +189,11 @@ def test_a_missing_table_or_column_is_named(tmp_path):
     write(tmp_path / "PRESCRIPTIONS.csv", MIMIC_III["PRESCRIPTIONS"].replace(",DRUG\n", ",NAME\n"))
     with pytest.raises(InputError, match=r"PRESCRIPTIONS\.csv: it has no column drug"):
         load(tmp_path)
+
+
+def test_laboratory_values_become_findings_when_they_are_known(tmp_path):
+    header = "patientunitstayid,labresultoffset,labresultrevisedoffset,labname,labresult"
+    rows = "1,10,20,lactate,4.5\n2,10,20,lactate,1\n2,10,20,TSH,9\n3,10,1500,sodium,120"
+    cohort = load(folder(tmp_path, EICU, lab=f"{header}\n{rows}"), outcome="mortality", domains=("lab",))
+    expected = ["High lactate (over 2 mmol/L)", "Very high lactate (4 mmol/L or more)"]
+    assert codes(cohort) == {"1": expected, "2": [], "3": []}

@@ -13,6 +13,7 @@ NEVER = 2**61  # later than any time, with room to add to it
 
 # Outcomes that follow from the times of the stays, with their limit: "readmission:30d", "long_stay:7d".
 COMPUTED_OUTCOME = r"(?i)(readmission|long[-_]stay)(?::(.*))?"
+DEATH_OUTCOMES = ("mortality", "death")  # which an event table may hold as a code
 
 # Dates; plain numbers on one axis a patient; or numbers that start again in each stay.
 ClockKind = Literal["calendar", "number", "stay"]

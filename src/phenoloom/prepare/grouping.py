@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +16,7 @@ from phenoloom.prepare import icd
 from phenoloom.prepare.drug_names import drug_name, looks_like_a_product
 
 Grouper = Callable[[RawCode], tuple[str, str]]  # a code, and its label or ""
+_BY_ICD = ("ccs", "category", "icd9", "icd9-category")
 _CHOICES = (
     "none, category, ccs, icd9, icd9-category, ingredient, name, prefix:N, ancestor:LEVEL or a map file"
 )
@@ -63,13 +64,8 @@ def group_codes(records: Records, options: DataOptions, used: np.ndarray, counts
             seen = sorted({_written(records.codes[i]) for i in members if used[i]} & found.keys())
             code_map |= {f"{domain}/{code}": found[code][0] for code in seen}
         grouper = _grouper(rule, domain, code_map, found)
-        if domain in map(str.casefold, records.maps) and all(
-            grouper(raw) == _as_written(raw) for raw in raws
-        ):
-            raise InputError(
-                f"the code map for {domain} holds none of its codes, such as {min(map(_written, raws))}; "
-                "codes are compared as text"
-            )
+        if domain in asked and not options.settled:
+            _check_fit(rule, domain, raws, grouper)
         for i, raw in zip(members, raws, strict=True):
             code, label = grouper(raw)
             key = identity(domain, code)
@@ -84,10 +80,28 @@ def group_codes(records: Records, options: DataOptions, used: np.ndarray, counts
     texts = tuple(_most_used(spellings[key]) for key in ordered)
     shown = tuple(_most_used(labels[key]) or text for key, text in zip(ordered, texts, strict=True))
     if records.stays is not None:  # an event table's labels are its owner's, and stay as written
-        shown = tuple(
-            label[0].upper() + label[1:] if label.split()[0].islower() else label for label in shown
-        )
+        shown = _told_apart(shown, texts)
     return Grouping(Vocabulary(tuple(key[0] for key in ordered), texts, shown), position, rules, code_map)
+
+
+def _check_fit(rule: str, domain: str, raws: list[RawCode], grouper: Grouper) -> None:
+    """Refuse a grouping that was asked for and would do nothing."""
+    example = min(map(_written, raws))
+    if rule == "map" and all(grouper(raw)[0] == _written(raw) for raw in raws):
+        raise InputError(f"the code map for {domain} holds none of its codes, such as {example}")
+    if rule in _BY_ICD and not any(map(_version, raws)):
+        raise InputError(f"--group {domain}={rule} needs ICD codes, but {domain} has codes such as {example}")
+
+
+def _told_apart(labels: Iterable[str], codes: Sequence[str]) -> tuple[str, ...]:
+    """A source's labels, begun with a capital, and with the code added where several codes share one."""
+    shown = [label[0].upper() + label[1:] if label.split()[0].islower() else label for label in labels]
+    uses = Counter(shown)
+    pairs = zip(shown, codes, strict=True)
+    return tuple(
+        f"{label} ({code})" if uses[label] > 1 and label.casefold() != code.casefold() else label
+        for label, code in pairs
+    )
 
 
 def supplementary(raw: RawCode) -> bool:
@@ -182,7 +196,7 @@ def _grouper(
         code, length = raw.code.replace(".", ""), int(argument)
         return _written(raw._replace(code=code[:length])), raw.label if len(code) <= length else ""
 
-    if kind in ("ccs", "category", "icd9", "icd9-category"):
+    if kind in _BY_ICD:
         return lambda raw: _by_icd(kind, raw)
     if kind.lower() == "ancestor" and argument:
         return ancestor

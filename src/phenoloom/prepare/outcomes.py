@@ -8,9 +8,30 @@ import pyarrow.compute as pc
 
 from phenoloom.core.durations import duration
 from phenoloom.core.errors import InputError
-from phenoloom.core.records import COMPUTED_OUTCOME, NEVER, NO_TIME, Anchors, Records
+from phenoloom.core.records import COMPUTED_OUTCOME, DEATH_OUTCOMES, NEVER, NO_TIME, Anchors, Records
 from phenoloom.prepare.columns import both_ids, flags, look_up, pick, positions, put, times, with_nulls
 from phenoloom.prepare.plan import Plan
+from phenoloom.prepare.spans import endings
+
+
+def coded_deaths(table: pa.Table, stay_of_owner: np.ndarray, records: Records, plan: Plan) -> pa.Table:
+    """`table` with its outcome from codes such as MEDS_DEATH, where an event table has no other."""
+    asked = (plan.options.outcome or "").lower()
+    if asked not in DEATH_OUTCOMES or records.outcomes or "outcome" in records.owners.column_names:
+        return table
+    of_death, died = endings(records.codes)[0], np.zeros(len(records.owners), dtype=bool)
+    if not of_death.any():
+        raise InputError(
+            f"there is no outcome file {asked}, and the events have no such column and no code of death; "
+            "--outcome takes a table of patient_id or stay_id, and outcome"
+        )
+    for rows in records.batches:
+        died[rows.owner[of_death[rows.code]]] = True
+    # A death that names no stay leaves the outcomes of its patient's stays unknown.
+    unplaced = records.owners["patient_id"].filter(died & (stay_of_owner < 0))
+    outcome = np.where(positions(table["patient_id"], unplaced) >= 0, np.nan, 0.0)
+    outcome[stay_of_owner[died & (stay_of_owner >= 0)]] = 1
+    return put(table, outcome=outcome)
 
 
 def own_outcome(table: pa.Table, patient: np.ndarray, records: Records, plan: Plan) -> pa.Table:
@@ -75,6 +96,8 @@ def match_rows(table: pa.Table, anchors: Anchors, values: np.ndarray, what: str)
     if differs.any():
         key = theirs[int(differs.argmax())].as_py().replace("\x1f", ", stay ")
         raise InputError(f"{anchors.name} gives two {what} for {key}; give one row a stay, with its stay_id")
+    if theirs.null_count == len(theirs):
+        raise InputError(f"{anchors.name} has no {what}")
     rows = positions(ours, theirs)
     if (rows < 0).all():
         ids = "patient_id" if anchors.stay_id is None else "stay_id"

@@ -63,7 +63,8 @@ class Spans:
     def mostly_short(self) -> bool:
         """Whether these are stays in hospital, not histories with years between visits."""
         lengths = (self.last - self.first)[self.first != NO_TIME]
-        return bool(len(lengths) and np.mean(lengths <= _SHORT_STAY) >= 0.9)
+        n_long = int((lengths > _SHORT_STAY).sum())
+        return 2 * n_long < len(lengths) and n_long <= max(len(lengths) // 10, 2)
 
 
 def _timed(

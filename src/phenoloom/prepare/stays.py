@@ -20,7 +20,7 @@ from phenoloom.prepare.columns import (
     times,
     with_nulls,
 )
-from phenoloom.prepare.outcomes import match_rows, own_outcome
+from phenoloom.prepare.outcomes import coded_deaths, match_rows, own_outcome
 from phenoloom.prepare.plan import Plan
 from phenoloom.prepare.spans import Spans, endings, find_spans, overlaps, without_wild_times
 
@@ -55,6 +55,8 @@ def find_stays(records: Records, plan: Plan) -> Stays:
     stays = (
         _implied(owners, records) if records.stays is None else _declared(owners, with_nulls(records.stays))
     )
+    if records.stays is None and records.patients is None:
+        stays = replace(stays, table=coded_deaths(stays.table, stays.stay_of_owner, records, plan))
     unit = options.unit or _default_unit(records, stays, owners, plan)
     by_patient = records.index is not None and records.index.stay_id is None
     if records.clock == "stay" and (by_patient or (unit == "patient" and (plan.observe or options.step))):

@@ -99,7 +99,8 @@ class DescribedSource:
         )
         for part in wanted:
             own = [entry for entry in entries if _part(entry) == part]
-            if part in found or (not options.domains and all(entry.get("optional") for entry in own)):
+            dispensable = options.settled or not options.domains
+            if part in found or (dispensable and all(entry.get("optional") for entry in own)):
                 continue
             if own:
                 others = ",".join(each for each in wanted if each in found)
@@ -108,10 +109,7 @@ class DescribedSource:
                     f"the domain {part}"
                     + (f"; to go on without it, give --domains {others}" if others else "")
                 )
-            if not options.settled:
-                raise InputError(
-                    f"there is no domain {part}; this data has {', '.join(dict.fromkeys(found))}"
-                )
+            raise InputError(f"there is no domain {part}; this data has {', '.join(dict.fromkeys(found))}")
         return tuple(dict.fromkeys(options.domains or [part for part in wanted if part in found] or found))
 
     def _scan(self, entry: Mapping[str, Any], parts: Sequence[str]) -> None:

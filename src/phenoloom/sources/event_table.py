@@ -1,6 +1,7 @@
 """The plain event table: one file, one file a domain, a database table or a data frame."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pyarrow as pa
 
 from phenoloom.core.errors import InputError
 from phenoloom.core.options import DataOptions
-from phenoloom.core.records import RawCode, Records
+from phenoloom.core.records import DEATH_OUTCOMES, RawCode, Records
 from phenoloom.core.vocabulary import DRUG_DOMAINS
 from phenoloom.sources.scan import EMPTY_ROW, Scanner, closing_time
 from phenoloom.sources.session import literal, name, plain_name, reading
@@ -54,20 +55,26 @@ def read_event_tables(scanner: Scanner, store: Store, options: DataOptions, outc
     plans = []
     for entry, table, columns in tables:
         fields = {_FIELDS.get(key, key): name(column) for key, column in columns.items()}
-        if outcome:
-            if outcome not in table.columns:
-                raise InputError(
-                    f"there is no outcome file {options.outcome}, and {table.place} has no such column; "
-                    "--outcome takes a table of patient_id or stay_id, and outcome"
-                )
+        if columns.get("time") == "time" and "date" in table.columns:  # perhaps the time of day stands apart
+            whole_time = "regexp_matches(time::VARCHAR, '^ *[0-9]{1,2}:') IS FALSE"
+            joined = "nullif(concat_ws(' ', nullif(split_part(date::VARCHAR, ' 00:00:00', 1), ''), time), '')"
+            fields["time"] = f"CASE WHEN {whole_time} THEN time::VARCHAR ELSE {joined} END"
+        if outcome and outcome in table.columns:
             fields["outcome"] = name(outcome)
         if "domain" not in fields and len(families) > 1:
             fields["domain"] = literal(entry.family)
         plans.append((entry.open(expected) if entry.heading else table, fields, columns))
     attributes = [key for key in _OF_THE_STAY if any(key in fields for _, fields, _ in plans)]
+    if outcome and "outcome" not in attributes and outcome not in DEATH_OUTCOMES:
+        raise InputError(
+            f"there is no outcome file {options.outcome}, and {store.place} has no such column; "
+            "--outcome takes a table of patient_id or stay_id, and outcome"
+        )
     scanner.owner_fields += tuple(attributes)
     for table, fields, columns in plans:
-        fields["drop"] = f"CASE WHEN {fields['patient_id']} IS NULL THEN 'no patient id' END"
+        patient, code = fields["patient_id"], fields["code"]
+        blank = f"{patient} IS NULL OR ({code} IS NULL AND trim({patient}::VARCHAR) = '')"
+        fields["drop"] = f"CASE WHEN {blank} THEN 'no patient id' END"
         ids, times = ([columns[key] for key in keys if key in columns] for keys in (_IDS, _TIMES))
         with reading(table.place):
             table = with_numbers(scanner.session, table, ids, times)
@@ -162,7 +169,7 @@ def _judge(columns: Mapping[str, str]) -> Callable[[RawCode, str], tuple[RawCode
             return raw, "no code"
         if raw.code == "MEDS_BIRTH":  # it would open every window at birth
             return raw, "a birth"
-        domain = raw.domain.casefold() or _ONE_DOMAIN
+        domain = unicodedata.normalize("NFKC", raw.domain).casefold().rstrip(".") or _ONE_DOMAIN
         icd = re.fullmatch(r"(?i)(?:icd[-_ ]?)?(9|10)(?:[-_ ]?cm)?", raw.system)
         return RawCode(domain, domain, f"ICD{icd[1]}" if icd else raw.system, raw.code, raw.label, ""), reason
 
@@ -174,8 +181,10 @@ def _typed(scanner: Scanner, owners: pa.Table, place: str) -> pa.Table:
     renamed = {"admitted": "start", "discharged": "end"}
     fields = {renamed.get(key, key): name(key) for key in owners.column_names}
     if "age" in fields:
-        years = r"try_cast(replace(regexp_extract(age, '\d+([.,]\d+)?'), ',', '.') AS DOUBLE)"
-        fields["age"] = f"{years} + (age LIKE '>%')::INTEGER"
+        years = (
+            r"try_cast(replace(regexp_replace(age, '^[<>=]+|\s*(\+|y\w*)$', '', 'gi'), ',', '.') AS DOUBLE)"
+        )
+        fields["age"] = f"{years} + (age LIKE '>%' AND age NOT LIKE '>=%')::INTEGER"
     table = Table(f"the stays of {place}", f"SELECT * FROM {scanner.session.register(owners)}", [])
     typed = scanner.small_table(table, fields, ("start", "end"))
     columns = dict(zip(typed.column_names, typed.columns, strict=True))

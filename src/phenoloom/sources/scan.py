@@ -132,6 +132,8 @@ class Scanner:
         """The distinct owners. From here on, each row's `owner` is a position in this table."""
         self._merge_owners()
         parts = pc.split_pattern(self._owners.cast(pa.string()), JOINT)
+        if pc.any(pc.not_equal(pc.list_value_length(parts), len(self.owner_fields))).as_py():
+            raise InputError("an id holds the control character U+001F; check the separator and the encoding")
         return pa.table({key: _trimmed(pc.list_element(parts, i)) for i, key in enumerate(self.owner_fields)})
 
     def _owners_of(self, batch: pa.RecordBatch, kept: np.ndarray | None) -> tuple[np.ndarray, pa.Array]:
@@ -188,13 +190,17 @@ class Scanner:
 
 
 def _split(key: str, fields: list[str]) -> tuple[RawCode, str]:
-    cells = dict(zip(fields, map(str.strip, key.split(JOINT, len(fields) - 1)), strict=True))
+    cells = dict(
+        zip(fields, map(str.strip, key.replace("\0", "").split(JOINT, len(fields) - 1)), strict=True)
+    )
     domain, system, code, label, timing = (cells.get(each, "") for each in RawCode._fields[1:])
-    return RawCode(domain, domain, system, code, label, timing), cells.get("drop", "")
+    return RawCode(domain, domain, system, code, " ".join(label.split()), timing), cells.get("drop", "")
 
 
 def _trimmed(column: pa.Array) -> pa.Array:
-    return pc.utf8_trim_whitespace(column).fill_null("") if pa.types.is_string(column.type) else column
+    if not pa.types.is_string(column.type):
+        return column
+    return pc.utf8_trim_whitespace(pc.utf8_rtrim(column, "\0")).fill_null("")
 
 
 def closing_time(table: pa.Table, column: str) -> np.ndarray:

@@ -35,8 +35,8 @@ _OUTCOME_NAMES = {**ID_NAMES, "outcome": ("boolean_value", "label"), "prediction
 _INDEX_NAMES = {**ID_NAMES, "prediction_time": (), "index_time": ("index_date", "time", *TIME_NAMES)}
 _MAP_NAMES = {"code": (), "group": ()}
 _OUTCOMES = {
-    **dict.fromkeys(("1", "1.0", "1,0", "1.00", "1,00", "yes", "y", "true", "t"), 1.0),
-    **dict.fromkeys(("0", "0.0", "0,0", "0.00", "0,00", "no", "n", "false", "f"), 0.0),
+    **dict.fromkeys(("1", "yes", "y", "true", "t"), 1.0),
+    **dict.fromkeys(("0", "no", "n", "false", "f"), 0.0),
     **dict.fromkeys(BLANKS, np.nan),
 }
 
@@ -56,7 +56,8 @@ def find_columns(table: Table, wanted: Mapping[str, Collection[str]], options: D
 
 def outcome_values(texts: pa.Array, row: Callable[[int], str]) -> np.ndarray:
     """0, 1, or NaN where blank. `row` says where a row is, for the message about one that is neither."""
-    positions = pc.index_in(pc.utf8_lower(texts), pa.array(list(_OUTCOMES)))
+    plain = pc.replace_substring_regex(pc.utf8_lower(texts), r"^([01])([.,]0*)?(e[-+]?0+)?$", r"\1")
+    positions = pc.index_in(plain, pa.array(list(_OUTCOMES)))
     if positions.null_count:
         at = pc.index(positions.is_null(), True).as_py()
         raise InputError(
