@@ -97,7 +97,7 @@ def forward_selection(memberships: np.ndarray, y: np.ndarray) -> list[int]:
 
 @dataclass(frozen=True)
 class SelectedPhenotype:
-    """A row of Table 3, and a point of Fig. 4. `coefficient` is NaN where the held-out stays cannot give one."""
+    """A row of Table 3, and a point of Fig. 4. `coefficient` is NaN where it has no finite estimate."""
 
     phenotype: int  # its position in the model
     coefficient: float  # log-odds for a membership as large as the training patients' largest

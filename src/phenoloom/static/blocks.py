@@ -40,8 +40,8 @@ def unset() -> np.ndarray:
 class Patients:
     """One block's slices of the tensor, and its rows of the patient factor.
 
-    Patient i owns the terms `offsets[i]:offsets[i + 1]`. Mode m of term t owns the entries from `bounds[k]` to
-    `bounds[k + 1]`, where `k = t * modes + m`. Codes are numbered with the modes side by side.
+    Patient i owns the terms `offsets[i]:offsets[i + 1]`. Mode m of term t owns the entries from `bounds[k]`
+    to `bounds[k + 1]`, where `k = t * modes + m`. Codes are numbered with the modes side by side.
     """
 
     offsets: np.ndarray

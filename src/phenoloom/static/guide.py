@@ -39,7 +39,7 @@ _BINS = np.arange(-20 * _BINS_PER_UNIT, 20 * _BINS_PER_UNIT + 1) / _BINS_PER_UNI
 @dataclass(frozen=True)
 class Guide:
     code_weights: np.ndarray  # (codes,), in log-odds
-    needs_codes: bool  # whether single codes predict better, on held-out patients, than memberships alone
+    code_gain: float  # the share of the explained held-out deviance that memberships alone cannot reach
     rate: float  # the mean risk
     information: float  # the divergence of the risks from their mean, summed over the sample
 
@@ -144,7 +144,7 @@ def fit_guide(
     y: np.ndarray,
     n_covariates: int,
 ) -> Guide:
-    """Fit on the codes, memberships and covariates of the `labelled` blocks, and give the sample its risks."""
+    """Fit on the `labelled` blocks' codes, memberships and covariates, and give the sample its risks."""
     workers, (rank, n_codes) = sample.workers, phenotypes.shape
     mean, spread = sample.mean_and_spread(phenotypes, thresholds)
     for blocks in [labelled] if labelled is sample.blocks else [labelled, sample.blocks]:
@@ -186,6 +186,7 @@ def fit_guide(
 
     rate = float(risk / sample.n_patients)
     information = sample.n_patients * (entr(rate) + entr(1 - rate)) - entropy
-    explained = losses.max() - losses.min()
-    needs_codes = losses[_WITHOUT_CODES].min() - losses.min() > max(1.0, min(0.01 * explained, 5.0))
-    return Guide(model[:n_codes], bool(needs_codes), rate, max(float(information), 1e-6))
+    explained = np.count_nonzero(~np.isnan(y)) * (entr(base) + entr(1 - base)) - losses.min()
+    gain = losses[_WITHOUT_CODES].min() - losses.min()
+    code_gain = float(gain / max(explained, gain)) if gain > 1 else 0.0  # less than one nat is luck
+    return Guide(model[:n_codes], code_gain, rate, max(float(information), 1e-6))

@@ -44,7 +44,7 @@ def _step(
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """One multiplicative step on the loadings, after `scale`. `masses` is each mode's sum of the rates.
 
-    Returns what multiplies each rate, the loadings summed for each mode, and if asked the loss before the step.
+    Returns what multiplies each rate, the loadings' sum for each mode, and if asked the loss before it.
     """
     space, ratios = (
         aligned_zeros(1 + len(masses) + len(factor), factor.shape[1]),

@@ -37,7 +37,7 @@ def _member_sums(block: Records, weights: np.ndarray, thresholds: np.ndarray) ->
 
 
 def _excess_among_members(sample: Sample, phenotypes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """How much more often than others a phenotype's members have each code, and the standard error of that."""
+    """How much more often than others a phenotype's members have each code, and its standard error."""
     sums = sample.workers.sum(
         _member_sums, sample.blocks, *scoring(phenotypes, phenotypes @ sample.frequencies)
     )

@@ -25,7 +25,7 @@ def improve_patients(
     pulls: np.ndarray = _NO_PULL,
     direction: np.ndarray = _NO_PULL,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Multiply the loadings by `scale`, and improve them. Returns their Gram matrix and `code_target` of mode 0.
+    """Multiply the loadings by `scale`, and improve them. Returns their Gram matrix and mode 0's target.
 
     `factor` holds all code modes side by side, and `gram` comes from `even_gram`. Patient i's least-squares
     target is shifted by `pulls[i] * direction`.
@@ -41,7 +41,7 @@ def improve_patients(
 
 
 def code_target(block: Patients, factor: np.ndarray, mode: int) -> tuple[np.ndarray]:
-    """The tensor times the Khatri-Rao product of every factor but that of one code mode: (its codes, width)."""
+    """The tensor times the Khatri-Rao product of every factor but one code mode's: (its codes, width)."""
     space = aligned_zeros(2 + block.sizes[mode], factor.shape[1])
     _code_target(*block.terms, factor, block.loadings, mode, sum(block.sizes[:mode]), space[:2], space[2:])
     return (space[2:],)

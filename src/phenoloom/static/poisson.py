@@ -34,7 +34,7 @@ def _start(block: Patients, rank: int) -> None:
 
 
 def _share_out(block: Patients, factor: np.ndarray, learn: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Update the loadings. Returns observed over expected for each entry, and the sums for the code factors."""
+    """Update the loadings. Returns each entry's observed over expected, and the sums for the factor."""
     ratios, sums = np.ones_like(block.counts), aligned_zeros(len(factor) if learn else 0, factor.shape[1])
     _expectation(*block.terms, factor, block.loadings, aligned_zeros(3, factor.shape[1]), ratios, sums)
     return ratios, sums
@@ -110,7 +110,7 @@ def fit_poisson(
     max_iter: int,
     tol: float,
 ) -> Solution:
-    """Iterate on `cell_blocks` until the Kullback-Leibler divergence falls by less than `tol` of its value."""
+    """Iterate on `cell_blocks` until the divergence falls by less than `tol` of its value."""
     rank, sizes = len(start[0]), [rows.shape[1] for rows in start]
     factor = _distributions((np.hstack(start) * np.hstack(allowed)).T, sizes)
     workers.map(_start, blocks, rank)

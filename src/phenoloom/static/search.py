@@ -20,6 +20,7 @@ from phenoloom.static.steering import split_points, steer
 SAMPLE_STAYS = 100_000
 _SAMPLE_STAYS_PER_CODE = 20
 _SETTLING_STEPS = 10
+_EXCHANGE_RATE = 0.4  # the share of prediction that must be gained for each share of description lost
 
 
 class Search:
@@ -66,17 +67,18 @@ class Search:
             self._set(pair_modes(self.sample, self.sampled, *given, **limits))
 
     def follow(self, room: int) -> None:
-        """Steer the phenotypes by the outcome. If single codes add to them, the `room` weakest make way."""
+        """Steer the phenotypes by the outcome. If single codes add enough, the `room` weakest make way."""
         sample, n_covariates = self.sample, self.columns["covariates"].shape[1]
         labelled = sample.blocks
         if self.sampled is not self.X:
             labelled = sample.workers.hold(record_blocks(self.X, **self.columns))
         guide = fit_guide(sample, labelled, self.phenotypes, self.thresholds, self.columns["y"], n_covariates)
         del labelled
-        n_outcome = room if guide.needs_codes else 0
+        size = (self.mixture.counts * (self.phenotypes > 0)).sum(axis=1)
+        kept = heaviest_first(size, self.known.count)[: len(size) - room]
+        lost = 1 - size[kept].sum() / max(size.sum(), 1e-30)
+        n_outcome = room if guide.code_gain > _EXCHANGE_RATE * lost else 0
         if n_outcome:
-            size = (self.mixture.counts * (self.phenotypes > 0)).sum(axis=1)
-            kept = heaviest_first(size, self.known.count)[:-n_outcome]
             settled = self.factorise(
                 self.mixture.rates[kept], rivalry=self.rivalry[kept], max_iter=_SETTLING_STEPS
             )
@@ -108,7 +110,7 @@ class Search:
         self._set(prune(mixture, self.sample, cut=0.02 * 16**self.distinctness))
 
     def _set(self, rows: np.ndarray) -> None:
-        """No pinned code that any patient has is lost. Membership begins above the average patient's points."""
+        """No pinned code that any patient has is lost. Membership begins above the average points."""
         pinned = self.known.pinned[: len(rows)] & (self.frequencies > 0)
         self.phenotypes = unit_rows(np.maximum(unit_rows(rows), 0.05 * pinned))
         self.thresholds = self.phenotypes @ self.sample.frequencies

@@ -58,7 +58,7 @@ def _compare(block: Records, *arguments: np.ndarray) -> tuple[float, np.ndarray,
 
 
 def _disagreement(block: Records, *arguments: np.ndarray) -> tuple[float, np.ndarray, float, np.ndarray]:
-    """The loss against the guide, and the errors summed for the head and each code, in all, and by covariate."""
+    """The loss against the guide, and its errors summed: by membership and code, in all, by covariate."""
     loss, sums, errors, _ = _compare(block, *arguments)
     return loss, sums, errors.sum(), errors @ block.covariates
 
@@ -122,7 +122,7 @@ def steer(
     rank, n_codes = phenotypes.shape
     workers, blocks, frequencies = sample.workers, sample.blocks, sample.frequencies
     mean, spread = sample.mean_and_spread(phenotypes, thresholds)
-    # Variables are scaled so that 1 is about the spread of the guide's log-odds, and the loss is then about 1.
+    # In these variables 1 is about the spread of the guide's log-odds, and the loss is about 1.
     unit = np.sqrt(2 * guide.information / (sample.n_patients * guide.rate * (1 - guide.rate)))
     deviations = np.sqrt(frequencies * (1 - frequencies))
     per_point, per_coef = unit * per_spread(deviations), unit * per_spread(spread)

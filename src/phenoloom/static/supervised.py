@@ -37,7 +37,7 @@ class SupervisedCP(StaticModel):
     Attributes
     ----------
     thresholds_ : (n_components,), the points at which membership begins
-    from_outcome_ : (n_components,), true for the phenotypes that gather codes for their bearing on the outcome
+    from_outcome_ : (n_components,), true where a phenotype gathers codes for their bearing on the outcome
     background_ : one (codes,) array a mode, each code's rate apart from any phenotype
     covariate_coef_, covariate_mean_ : (covariates,), log-odds for each unit above the training mean
 

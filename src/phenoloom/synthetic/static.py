@@ -44,11 +44,11 @@ def planted_cooccurrence(
 ) -> PlantedCooccurrence:
     """Draw a cohort in which each patient has one phenotype, and `comorbidity` more on average.
 
-    A phenotype has `codes_each` random codes a mode, so phenotypes may share some, and a member has each with
-    a chance of about `strength`. Nine in ten patients have each of the last `n_ubiquitous` codes of the last
-    mode. Each patient also has about `noise` stray codes a mode, and lacks each mode but the first with chance
-    `missing`. The outcome's log-odds have the standard deviation `signal`. The share `code_signal` of their
-    variance comes from a fifth of the single codes of `signal_modes`, and the rest from the phenotypes.
+    A phenotype has `codes_each` random codes a mode, so phenotypes may share some, and a member has each
+    with a chance of about `strength`. Nine in ten patients have each of the last `n_ubiquitous` codes of the
+    last mode. Each patient also has about `noise` stray codes a mode, and lacks each mode but the first with
+    chance `missing`. The outcome's log-odds have the standard deviation `signal`. The share `code_signal` of
+    their variance comes from a fifth of the single codes of `signal_modes`, and the rest from the phenotypes.
     """
     usable = [*sizes[:-1], sizes[-1] - n_ubiquitous]
     if min(usable) < codes_each:

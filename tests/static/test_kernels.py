@@ -1,0 +1,175 @@
+"""Each compiled loop against a slow, obvious version."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import optimize, sparse
+from scipy.special import expit
+
+from phenoloom.core.outcome import log_losses
+from phenoloom.static import guide, kernels, mixture, poisson, steering
+from phenoloom.static.blocks import Patients
+from phenoloom.static.descent import descend, even_gram
+from phenoloom.static.kernels import as_factor, as_row
+from phenoloom.static.lbfgs import minimise_columns
+from phenoloom.static.passes import code_target, improve_patients
+from phenoloom.static.records import Records, mode_indicator
+
+ranks = st.sampled_from([1, 2, 7, 16, 17, 40, 50, 64, 65, 150])
+heights = st.sampled_from([1, 3, 64, 65, 131])
+seeds = st.integers(0, 1000)
+
+
+def close(actual, expected, rtol=2e-4):
+    np.testing.assert_allclose(actual, expected, rtol=rtol, atol=rtol * np.abs(expected).max())
+
+
+def slow_descent(rows, gram, target, sweeps):
+    rows = rows.copy()
+    for _ in range(sweeps):
+        for r in np.flatnonzero(gram.diagonal()):
+            rows[:, r] = np.maximum(rows[:, r] + (target[:, r] - rows @ gram[r]) / gram[r, r], 0)
+    return rows
+
+
+@given(heights, ranks, seeds)
+def test_sparse_products(height, rank, seed):
+    generator = np.random.default_rng(seed)
+    matrix = sparse.csr_array(generator.poisson(0.5, (height, 23)) + np.eye(height, 23), dtype=np.float32)
+    rows, columns = generator.random((height, rank)), generator.random((23, rank))
+    close(kernels.multiply(matrix, as_factor(columns))[:, :rank], matrix @ columns)
+    close(kernels.multiply_transposed(matrix, as_factor(rows))[:, :rank], matrix.T @ rows)
+    ratios = kernels.observed_over_expected(matrix, as_factor(rows), as_factor(columns))
+    close(ratios, matrix.data / (rows @ columns.T)[matrix.nonzero()])
+
+
+@given(heights, ranks, seeds)
+def test_descent_is_gauss_seidel(height, rank, seed):
+    generator = np.random.default_rng(seed)
+    basis = generator.normal(size=(rank, 2 * rank))
+    basis[1:2] = 0  # a coordinate without curvature
+    rows, target = generator.random((height, rank)), generator.normal(size=(height, rank)) * rank
+    factor = as_factor(rows)
+    descend(factor, basis @ basis.T, as_factor(target), sweeps=3)
+    close(factor[:, :rank], slow_descent(rows, basis @ basis.T, target, 3))
+    assert not factor[:, rank:].any()
+
+
+def test_descent_reaches_scipys_solution():
+    generator = np.random.default_rng(0)
+    basis, data = generator.random((9, 40)) ** 3, generator.random((70, 40))
+    factor = as_factor(np.zeros((70, 9)))
+    descend(factor, basis @ basis.T, as_factor(data @ basis.T), sweeps=500, tol=1e-6)
+    close(factor[:, :9], np.array([optimize.nnls(basis.T, row)[0] for row in data]))
+
+
+@given(st.sampled_from([(70, 5), (131, 4, 6), (9, 3, 4, 2), (3, 2, 2, 3, 2)]), ranks, seeds)
+def test_passes_match_the_dense_tensor(random_tensor, rebuild, shape, rank, seed):
+    (dense, X), generator = random_tensor(shape, seed), np.random.default_rng(seed)
+    components = [generator.random((rank, size)) for size in shape[1:]]
+    loadings, scale = generator.random((shape[0], rank)) / rank, generator.random(rank)
+    pulls, direction = generator.normal(size=shape[0]).astype(np.float32), generator.normal(size=rank)
+    gram = np.prod([rows @ rows.T for rows in components], axis=0) + np.eye(rank)
+    block, factor = Patients.of(X), as_factor(np.hstack(components).T)
+    block.loadings = as_factor(loadings)
+
+    def target(mode, factors):
+        """The MTTKRP: `factors` holds one (rank, size) array for each mode, patients first."""
+        first, *rest = factors[:mode] + factors[mode + 1 :]
+        others = rebuild(np.eye(rank), [first, *rest]).reshape(rank, -1)
+        return np.moveaxis(dense, mode, 0).reshape(shape[mode], -1) @ others.T
+
+    settings = as_row(scale), 2, 0.0, pulls, as_row(direction)
+    moments, first_target = improve_patients(block, factor, even_gram(gram), *settings)
+    goal = target(0, [loadings.T, *components]) + np.outer(pulls, direction)
+    expected = slow_descent(loadings * scale, gram, goal, 2)
+    close(block.loadings[:, :rank], expected, 1e-3)
+    reached = block.loadings[:, :rank].astype(float)
+    close(moments[:rank, :rank], reached.T @ reached)
+    close(first_target[:, :rank], target(1, [reached.T, *components]))
+    for mode in range(len(components)):
+        close(code_target(block, factor, mode)[0][:, :rank], target(mode + 1, [reached.T, *components]))
+
+
+@pytest.mark.parametrize(("shape", "rank"), [((9, 5), 3), ((20, 4, 6), 70), ((5, 3, 4, 2), 17)])
+def test_poisson_step(random_tensor, rebuild, shape, rank):
+    (dense, X), generator = random_tensor(shape), np.random.default_rng(0)
+    components = [generator.dirichlet(np.ones(size), rank) for size in shape[1:]]
+    loadings, block = generator.random((shape[0], rank)), Patients.of(X)
+    block.loadings = as_factor(loadings)
+    loss, _, counts = poisson._step(block, as_factor(np.hstack(components).T))
+
+    model = rebuild(loadings, components)
+    shared = np.array([rebuild(loadings * one, components) * dense / model for one in np.eye(rank)])
+    margins = [
+        np.moveaxis(shared, m + 1, 0).reshape(size, rank, -1).sum(axis=2) for m, size in enumerate(shape)
+    ]
+    close(block.loadings[:, :rank], margins[0])
+    close(counts[:, :rank], np.vstack(margins[1:]))
+    close(loss, (dense * np.log(np.where(dense > 0, dense / model, 1))).sum())
+
+
+@pytest.mark.parametrize("rank", [3, 70])
+def test_mixture_step(small, rank):
+    block, generator = Records.of(small.X), np.random.default_rng(0)
+    codes, indicator = block.codes.toarray(), mode_indicator(small.X.shape[1:])
+    loadings, rates, scale = (generator.random(size) for size in ((300, rank), (50, rank), rank))
+    block.loadings, factor = as_factor(loadings), as_factor(rates)
+    pull, exposure, loss = mixture._step(block, factor, indicator @ factor, as_row(scale), measure=True)
+
+    loadings, observed = loadings * scale, block.recorded @ indicator
+    means = loadings @ rates.T
+    updated = loadings * ((codes / means) @ rates) / np.maximum(observed @ rates, 1e-10)
+    updated[:, 0] = 1
+    close(block.loadings[:, :rank], updated)
+    close(pull[:, :rank], (codes / means).T @ loadings)
+    close(exposure[:, :rank], block.recorded.T @ updated)
+    close(loss, (observed * means - codes * np.log(means)).sum())
+
+
+def test_guide_loss_and_gradient(small):
+    generator = np.random.default_rng(0)
+    folds, covariates = generator.integers(-1, guide.FOLDS, 300), generator.normal(size=(300, 2))
+    block = Records.of(small.X, y=small.y * 1.0, folds=folds, covariates=covariates)
+    weights, codes = generator.random((50, 3)), block.codes.toarray()
+    guide._set_features(block, as_factor(weights), as_row(np.full(3, 4.0)), np.full(3, 0.5))
+    models = generator.normal(size=(56, 60))
+    loss, gradient = guide._training_loss(block, as_factor(models))
+
+    design = np.hstack([codes, np.ones((300, 1)), np.maximum(codes @ weights - 4, 0) / 2, covariates])
+    trains, y = (folds >= 0)[:, None] & (folds[:, None] != np.arange(60) % guide.FOLDS), small.y[:, None]
+    close(loss[:60], (log_losses(design @ models, y) * trains).sum(axis=0))
+    close(gradient[:, :60], design.T @ ((expit(design @ models) - y) * trains))
+
+
+@pytest.mark.parametrize("rank", [3, 64])
+def test_steering_loss_and_gradient(small, rank):
+    generator = np.random.default_rng(0)
+    block = Records.of(small.X, risks=small.risks, covariates=generator.normal(size=(300, 1)))
+    now = steering.Steered(
+        generator.random((rank, 50)), *(generator.normal(size=size) for size in (rank, 50, 1)), intercept=-1.0
+    )
+    loss, sums, by_intercept, by_covariate = steering._disagreement(block, *now.arguments(np.full(rank, 4.0)))
+
+    codes = block.codes.toarray()
+    memberships = np.maximum(codes @ now.phenotypes.T - 4, 0)
+    log_odds = memberships @ now.coef + codes @ now.points + block.covariates @ now.covariate_coef - 1
+    errors = expit(log_odds) - small.risks
+    close(loss, log_losses(log_odds, small.risks).sum())
+    close(sums[0, :rank], errors @ memberships)
+    close(sums[1:, :rank], codes.T @ ((memberships > 0) * errors[:, None]))
+    close(sums[1:, rank], errors @ codes)
+    close(np.r_[by_intercept, by_covariate], np.r_[errors.sum(), errors @ block.covariates])
+
+
+def test_lbfgs_solves_each_column():
+    generator = np.random.default_rng(0)
+    basis, targets = generator.normal(size=(8, 20)), generator.normal(size=(8, 5))
+    hessian = basis @ basis.T
+
+    def objective(point):
+        return np.sum(point * (hessian @ point / 2 - targets), axis=0), hessian @ point - targets
+
+    curvature = np.tile(hessian.diagonal()[:, None], 5)
+    close(minimise_columns(objective, curvature, tol=1e-12), np.linalg.solve(hessian, targets))
