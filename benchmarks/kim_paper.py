@@ -22,7 +22,6 @@ from phenoloom.static import code_similarities
 from phenoloom.study.loading import load_cohort
 
 COLUMNS = ("rmse", "auc", "sensitivity", "specificity", "relative_length", "overlap")
-RUBIK_ORTHOGONALITY = 0.03  # of the tensor's squared norm; the paper gives no value
 
 
 @dataclass
@@ -66,11 +65,10 @@ def fitted_models(rank, X, y, patients, similarity):
     def kim(**weights):
         return KimCP(rank, random_state=0, **weights).fit(X, y, similarity)
 
-    orthogonality = RUBIK_ORTHOGONALITY * X.squared_norm()
     return {
         "CP": kim(omega=0, mu=0),
         "Supervised": kim(mu=0),
-        "Rubik": Rubik(rank, bias=False, orthogonality=orthogonality, random_state=0).fit(X, y),
+        "Rubik": Rubik(rank, bias=False, random_state=0).fit(X, y),
         "Similarity": kim(omega=0),
         "Supervised + similarity": kim(),
         "Similarity, mu = 1,000": kim(omega=0, mu=1000),

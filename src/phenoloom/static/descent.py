@@ -22,7 +22,7 @@ from phenoloom.engine.lanes import (
     store,
     where,
 )
-from phenoloom.static.kernels import TILE
+from phenoloom.static.kernels import TILE, whole
 
 
 def descend(factor: np.ndarray, gram: np.ndarray, target: np.ndarray, sweeps: int, tol: float = 0.0) -> None:
@@ -112,9 +112,9 @@ def solve_tile(
     squared change in this sweep, and its squared length.
     """
     width, rank = rows.shape[1], len(gram)
-    moving, first = 2 * width * TILE, np.intp(0)
-    _turn(rows, first, np.intp(TILE), width, scratch, first)
-    _turn(goals, first, np.intp(TILE), width, scratch, width * TILE)
+    moving, first = 2 * width * TILE, whole(0)
+    _turn(rows, first, whole(TILE), width, scratch, first)
+    _turn(goals, first, whole(TILE), width, scratch, width * TILE)
     for lane in range(0, TILE, LANES):
         store(scratch, moving + lane, 1)
     for _ in range(sweeps):
@@ -144,7 +144,7 @@ def solve_tile(
             unfinished |= any_lane(still)
         if not unfinished:
             break
-    _turn(scratch, first, width, np.intp(TILE), rows, first)
+    _turn(scratch, first, width, whole(TILE), rows, first)
 
 
 @inlined

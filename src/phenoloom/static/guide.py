@@ -14,7 +14,7 @@ from scipy.special import entr, expit, logit, softmax
 from phenoloom.core.outcome import calibration, log_losses
 from phenoloom.engine.jit import inlined, kernel
 from phenoloom.engine.lanes import LANES, Lanes, aligned_zeros, load, log, maximum, minimum, store
-from phenoloom.static.kernels import TILE, as_factor, clear, gather, multiply, scatter
+from phenoloom.static.kernels import TILE, as_factor, clear, gather, multiply, scatter, whole
 from phenoloom.static.lbfgs import dots, minimise_columns
 from phenoloom.static.records import Records, Sample, per_spread, scoring
 
@@ -103,7 +103,7 @@ def _logistic(
     gradient: np.ndarray,
 ) -> None:
     """Add each lane's loss to `lines[1]`, and its gradient. `lines[0]` is scratch."""
-    zero = np.intp(0)
+    zero = whole(0)
     for row in range(len(y)):
         if folds[row] < 0:
             continue

@@ -4,6 +4,8 @@ A *factor* is a C-ordered float32 array with one row a patient or code, and its 
 whole lanes. Each row of a result depends on that row's data alone, whatever else is in the block.
 """
 
+from typing import Any
+
 import numpy as np
 from scipy import sparse
 
@@ -12,6 +14,7 @@ from phenoloom.engine.lanes import LANES, aligned_zeros, load, padded, store, to
 
 TILE = 4 * LANES  # four accumulators hide the latency of a multiply-add
 FLOOR = 1e-10  # a multiplicative update never leaves zero, and is slow among denormal numbers
+whole: Any = np.intp  # for each literal number that a helper is given, Numba would compile it again
 _index = np.uint64  # unsigned positions spare Numba's test for negative ones
 
 
@@ -169,7 +172,7 @@ def _multiply_transposed(
     indptr: np.ndarray, codes: np.ndarray, values: np.ndarray, factor: np.ndarray, out: np.ndarray
 ) -> None:
     for row in range(len(factor)):
-        scatter(codes, values, indptr[row], indptr[row + 1], factor, row, out, np.intp(0))
+        scatter(codes, values, indptr[row], indptr[row + 1], factor, row, out, whole(0))
 
 
 @kernel

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from phenoloom.engine.jit import kernel
 from phenoloom.engine.lanes import LANES, aligned_zeros, load, maximum, spread, store
-from phenoloom.static.kernels import FLOOR, as_factor, clear, divide_by_model, gather, scatter
+from phenoloom.static.kernels import FLOOR, as_factor, clear, divide_by_model, gather, scatter, whole
 from phenoloom.static.records import Records, Sample
 
 _CHECK_EVERY = 5
@@ -73,7 +73,7 @@ def _update(
     exposure: np.ndarray,
     pull: np.ndarray,
 ) -> None:
-    width, zero = factor.shape[1], np.intp(0)
+    width, zero = factor.shape[1], whole(0)
     for row in range(len(loadings)):
         begin, end = indptr[row], indptr[row + 1]
         for column in range(0, width, LANES):

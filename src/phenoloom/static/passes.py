@@ -6,7 +6,7 @@ from phenoloom.engine.jit import inlined, kernel
 from phenoloom.engine.lanes import LANES, aligned_zeros, load, spread, store
 from phenoloom.static.blocks import Patients
 from phenoloom.static.descent import put_tile, solve_tile, take_tile, tile_scratch
-from phenoloom.static.kernels import TILE, clear, gather, scatter
+from phenoloom.static.kernels import TILE, clear, gather, scatter, whole
 
 _NO_PULL = np.empty(0, dtype=np.float32)
 
@@ -132,7 +132,7 @@ def _improve(
     moments: np.ndarray,
     target: np.ndarray,
 ) -> None:
-    width, spare, zero = factor.shape[1], len(others) - 1, np.intp(0)
+    width, spare, zero = factor.shape[1], len(others) - 1, whole(0)
     for first in range(0, len(loadings), TILE):
         height, base = min(TILE, len(loadings) - first), offsets[first]
         take_tile(loadings, first, rows)
@@ -182,7 +182,7 @@ def _code_target(
     others: np.ndarray,
     target: np.ndarray,
 ) -> None:
-    zero = np.intp(0)
+    zero = whole(0)
     for patient in range(len(loadings)):
         for term in range(offsets[patient], offsets[patient + 1]):
             other_modes(bounds, codes, counts, n_modes, term, mode, factor, others, zero)

@@ -12,7 +12,7 @@ from phenoloom.engine.lanes import LANES, aligned_zeros, load, store, total, whe
 from phenoloom.engine.workers import Workers
 from phenoloom.static.blocks import Patients, parts_of
 from phenoloom.static.components import Solution, split_modes, unit_rows
-from phenoloom.static.kernels import FLOOR, as_factor, clear, divide_by_model, gather, scatter
+from phenoloom.static.kernels import FLOOR, as_factor, clear, divide_by_model, gather, scatter, whole
 from phenoloom.static.passes import other_modes, scale_row
 
 MOST_CELLS = 300_000_000
@@ -62,7 +62,7 @@ def _expectation(
     sums: np.ndarray,
 ) -> None:
     """Divide each count among the phenotypes, whose columns sum to 1 in every mode."""
-    width, zero = factor.shape[1], np.intp(0)
+    width, zero = factor.shape[1], whole(0)
     weights, updated, shares = zero, zero + 1, zero + 2
     for patient in range(len(loadings)):
         clear(scratch, updated)

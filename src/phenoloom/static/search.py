@@ -26,6 +26,9 @@ _EXCHANGE_RATE = 0.4  # the share of prediction that must be gained for each sha
 class Search:
     """The state of one fit. `phenotypes` is (rank, all codes), with rows of length 1 or 0."""
 
+    phenotypes: np.ndarray
+    thresholds: np.ndarray
+
     def __init__(
         self,
         workers: Workers,
@@ -62,9 +65,9 @@ class Search:
         """With two code modes, fit the phenotypes to the co-occurrences themselves."""
         if len(self.X.modes) == 2:
             permitted, room = self.known.allowed[: len(self.phenotypes)], 2 ** (1 - 2 * self.distinctness)
-            limits = {"most_overlap": 0.056 * room**2, "most_length": 0.095 * room}
+            most_overlap, most_length = 0.056 * room**2, 0.095 * room
             given = self.phenotypes, self.mixture.background, permitted
-            self._set(pair_modes(self.sample, self.sampled, *given, **limits))
+            self._set(pair_modes(self.sample, self.sampled, *given, most_overlap, most_length))
 
     def follow(self, room: int) -> None:
         """Steer the phenotypes by the outcome. If single codes add enough, the `room` weakest make way."""

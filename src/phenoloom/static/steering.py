@@ -15,7 +15,7 @@ from phenoloom.engine.jit import kernel
 from phenoloom.engine.lanes import LANES, aligned_zeros, load, maximum, store, total, where
 from phenoloom.static.components import unit_rows
 from phenoloom.static.guide import Guide, calibrate, tally
-from phenoloom.static.kernels import as_row, clear, gather, scatter
+from phenoloom.static.kernels import as_row, clear, gather, scatter, whole
 from phenoloom.static.records import Records, Sample, per_spread, scoring
 
 _SELECTING_STEPS = 30
@@ -50,9 +50,10 @@ class Steered:
 
 
 def _compare(block: Records, *arguments: np.ndarray) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
-    *head, covariate_coef, intercept = arguments
+    weights, limits, floors, coef, covariate_coef, intercept = arguments
+    head = weights, limits, floors, coef
     log_odds, errors = block.covariates @ covariate_coef + intercept, np.empty(len(block.risks))
-    space = aligned_zeros(2 + len(head[0]), head[0].shape[1])
+    space = aligned_zeros(2 + len(weights), len(coef))
     loss = _follow(*block.entries, block.risks, *head, log_odds, errors, space[:2], space[2:])
     return loss, space[1:], errors, log_odds
 
@@ -83,7 +84,7 @@ def _follow(
     by_code: np.ndarray,
 ) -> float:
     """Complete `log_odds`, and add the errors times the memberships to `lines[1]`. `lines[0]` is scratch."""
-    width, zero, loss = weights.shape[1], np.intp(0), 0.0
+    width, zero, loss = weights.shape[1], whole(0), 0.0
     for row in range(len(risks)):
         begin, end, z = indptr[row], indptr[row + 1], log_odds[row]
         clear(lines, zero)
