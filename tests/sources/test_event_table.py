@@ -151,6 +151,7 @@ def test_a_step_for_each_event():
         ("1234,a\n5678,b", "header row missing"),
         ("patient_id,code,code\n1,a,b", "two columns named code"),
         ("patient_id,code\n1,a,b", "more cells"),
+        ("patient_id;code;time\n1;a;20\n1;a;3.000", "thousands separator"),
         ("patient_id,code,time\n1,a,2020-01-01\n1,a,2020-02-30", r"row 2 .*'2020-02-30' is no date"),
     ],
 )

@@ -197,3 +197,19 @@ def test_laboratory_values_become_findings_when_they_are_known(tmp_path):
     cohort = load(folder(tmp_path, EICU, lab=f"{header}\n{rows}"), outcome="mortality", domains=("lab",))
     expected = ["High lactate (over 2 mmol/L)", "Very high lactate (4 mmol/L or more)"]
     assert codes(cohort) == {"1": expected, "2": [], "3": []}
+
+
+def test_a_flag_that_is_missing_or_no_flag_is_never_survival(tmp_path):
+    row = "2,400,2101-01-01 00:00:00,2101-01-09 00:00:00,,"
+    assert np.isnan(load(folder(tmp_path, MIMIC_III, ADMISSIONS=f"{row}NA"), outcome="mortality").outcome[-1])
+    with pytest.raises(InputError, match="the flag dead is not 0/1"):
+        load(folder(tmp_path, MIMIC_III, ADMISSIONS=f"{row}dead"), outcome="mortality")
+
+
+def test_ids_that_pandas_wrote_as_fractions(tmp_path):
+    assert "CCS:122" in codes(load(folder(tmp_path, MIMIC_III, DIAGNOSES_ICD="1.0,100.0,486")))["100"]
+
+
+def test_spaces_after_separators(tmp_path):
+    padded = EICU | {"patient": EICU["patient"].replace(",", ", ")}
+    assert whole(load(folder(tmp_path / "a", padded))) == whole(load(folder(tmp_path / "b", EICU)))

@@ -21,10 +21,8 @@ def with_nulls(table: pa.Table) -> pa.Table:
             columns[name] = pa.nulls(len(table), kind)
             continue
         column = table[name].combine_chunks()
-        if kind == pa.float64():
-            blank = pc.is_nan(column)
-        else:
-            blank = pc.equal(column, "" if kind == pa.string() else NO_TIME)
+        nothing = "" if kind == pa.string() else NO_TIME
+        blank = pc.is_nan(column) if kind == pa.float64() else pc.equal(column, nothing)
         columns[name] = pc.if_else(blank, None, column)
     return pa.table(columns)
 

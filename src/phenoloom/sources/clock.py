@@ -118,6 +118,10 @@ class TimeReader:
             comma, thousands = matches(","), matches(r"^[-+]?[1-9]\d{0,2},\d{3}$")
             if not (comma & ~thousands).any():
                 self._refuse(thousands, texts, "could have a decimal comma or a thousands separator")
+            thousands = matches(r"^[-+]?[1-9]\d{0,2}\.\d{3}$")
+            if not (matches(r"\.") & ~thousands).any():  # a program that writes 1.250 also writes 0.250
+                fault = "could have a decimal point or a thousands separator"
+                self._refuse(thousands & matches("0$"), texts, fault)
             amounts = pc.replace_substring(pc.if_else(number, texts, "0"), ",", ".").cast(pa.float64())
             scaled = amounts.to_numpy() * self._clock.unit
             self._refuse(

@@ -82,7 +82,8 @@ def text_table(session: Session, path: Path, expected: Collection[str]) -> tuple
         "columns": "{" + ", ".join(f"{literal(column)}: 'VARCHAR'" for column in columns) + "}",
     }
     arguments = ", ".join(f"{key} = {value}" for key, value in settings.items())
-    return f"SELECT * FROM read_csv({literal(glob.escape(str(path)))}, {arguments})", lines_above
+    cells = "nullif(trim(COLUMNS(*)), '') AS '\\0'" if f"{separator} " in lines[lines_above - 1] else "*"
+    return f"SELECT {cells} FROM read_csv({literal(glob.escape(str(path)))}, {arguments})", lines_above
 
 
 def _below(text: IO[str], lines: int) -> IO[str]:

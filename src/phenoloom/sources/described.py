@@ -55,7 +55,7 @@ class DescribedSource:
         return Records(
             source=self._description.title,
             clock=self._scanner.clock.kind,
-            owners=self._scanner.owners(),
+            owners=_whole_ids(self._scanner.owners()),
             codes=codes,
             batches=self._scanner.batches,
             dropped=self._scanner.dropped,
@@ -187,7 +187,7 @@ class DescribedSource:
         table = self._scanner.small_table(self._relation(section["from"]), fields, _TIMES)
         if "end" in fields:
             table = table.drop_columns("end").append_column("end", pa.array(closing_time(table, "end")))
-        return table if len(table) else None
+        return _whole_ids(table) if len(table) else None
 
     def _missing(self, source: str, strictly: bool = False) -> list[str]:
         """The tables of a `from` that the store lacks. Only a joined table can be stood in for."""
@@ -216,6 +216,14 @@ class DescribedSource:
             query = f"SELECT *{blanks} FROM ({found.query})"
             self._opened[table] = Table(found.place, query, found.columns, found.lines_above)
         return self._opened[table]
+
+
+def _whole_ids(table: pa.Table) -> pa.Table:
+    """pandas writes the id 123 as 123.0 in those tables where the column has a blank."""
+    for i, column in enumerate(table.column_names):
+        if column in ("patient_id", "stay_id"):
+            table = table.set_column(i, column, pc.replace_substring_regex(table[i], r"^(-?\d+)\.0+$", r"\1"))
+    return table
 
 
 def _part(entry: Mapping[str, Any]) -> str:

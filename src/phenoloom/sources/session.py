@@ -15,7 +15,11 @@ from phenoloom.core.errors import InputError
 _MACROS = """
 CREATE MACRO num(x) AS CAST(nullif(nullif(trim(x), ''), 'NA') AS DOUBLE);
 CREATE MACRO whole(x) AS regexp_replace(trim(x), '\\.0+$', '');
-CREATE MACRO yes(x) AS lower(trim(x)) IN ('1', '1.0', 't', 'true', 'yes');
+CREATE MACRO yes(x) AS CASE WHEN lower(trim(x)) IN ('t', 'true', 'y', 'yes') THEN true
+    WHEN lower(trim(x)) IN ('f', 'false', 'n', 'no') THEN false
+    WHEN x IS NULL OR lower(trim(x)) IN ('', 'na', 'n/a', 'nan', 'null') THEN NULL
+    WHEN try_cast(replace(x, ',', '.') AS DOUBLE) IN (0, 1) THEN try_cast(replace(x, ',', '.') AS DOUBLE) = 1
+    ELSE error('the flag ' || x || ' is not 0/1, yes/no, true/false or blank') END;
 """
 
 

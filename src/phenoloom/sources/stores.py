@@ -186,7 +186,7 @@ def _open_file(session: Session, path: Path, expected: Collection[str]) -> Table
 
 
 def _open_sheet(session: Session, book: Any, sheet: str, place: str, expected: Collection[str]) -> Table:
-    rows = book.get_sheet_by_name(sheet).to_python(skip_empty_area=False) or [[""]]
+    rows = book.get_sheet_by_name(sheet, load_merged_cells=False).to_python(skip_empty_area=False) or [[""]]
     top, _ = find_header([list(map(str, row)) for row in rows[:HEADER_WITHIN]], expected)
     names = column_names(list(map(str, rows[top])))
     cells = list(zip(*rows[top + 1 :], strict=True)) or [()] * len(names)
