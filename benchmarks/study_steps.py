@@ -51,7 +51,7 @@ def simulated(folder, model, *options):
 
 def start(folder, _):
     def best(*command):
-        return min(launch(*command)[0] for _ in range(5))
+        return min(launch(*command)[0] for _ in range(3))
 
     def compared(name, command, imports):
         ours, bare = best(*command), best(sys.executable, "-c", imports)

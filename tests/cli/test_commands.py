@@ -49,6 +49,7 @@ def folder(tmp_path_factory):
         ("run events.csv --rank many", "rank must be"),
         ("run events.csv --config absent.toml", "absent.toml"),
         ("run events.csv --names absent.csv", "absent.csv"),
+        ("run events.csv --scratch here --scheduler there", "not both"),
         ("apply events.csv events.csv", "not a phenoloom model"),
         ("simulate --format xml", "--format"),
     ],

@@ -35,9 +35,9 @@ def test_the_files_hold_what_the_interface_promises(finished):
     assert result.seconds["fitting"] > 0
 
 
-def test_the_settings_file_repeats_the_run_byte_for_byte(finished, icu, tmp_path):
+def test_the_settings_file_repeats_the_run_byte_for_byte_even_from_disk(finished, icu, tmp_path):
     _, out = finished
-    phenoloom.run(icu / "events.csv", config=out / "study.toml", out=tmp_path)
+    phenoloom.run(icu / "events.csv", config=out / "study.toml", out=tmp_path, scratch=tmp_path / "scratch")
     for file in filter(lambda file: file.is_file(), out.rglob("*")):
         assert (tmp_path / file.relative_to(out)).read_bytes() == file.read_bytes(), file.name
 
@@ -88,7 +88,7 @@ def test_nothing_is_learnt_or_chosen_from_the_patients_that_it_scores(icu, monke
     def scoring(self, model, rows):
         tested = set(self.cohort.take(rows).stays["patient_id"].to_pylist())
         scored.append((len(seen), tested & set().union(*seen[-2:])))
-        add_scores(self, model, rows)
+        return add_scores(self, model, rows)
 
     monkeypatch.setattr(fitting, "learn_vocabulary", learning)
     monkeypatch.setattr(validating.HeldOut, "add_scores", scoring)
@@ -113,13 +113,20 @@ def test_a_large_cohort_is_refitted_on_a_sample_and_sized_on_the_rest(monkeypatc
     assert spare.isdisjoint(result.held_out.cohort.stays["patient_id"].to_pylist())
 
 
-@pytest.mark.parametrize(("model", "window"), [("static", None), ("temporal", 3)])
+@pytest.mark.parametrize(("model", "window"), [("static", None), ("temporal", 2)])
 def test_auto_finds_the_rank_and_a_surplus_is_marked(model, window):
-    events, _ = simulated(window=window, n_patients=600)
-    auto = phenoloom.run(events, model=model, rank="auto", window=window and "auto", folds=2)
-    assert (auto.metrics["rank"], auto.metrics["window"]) == (3, window or 1)
-    assert auto.figure("rank").axes
-    assert sum(not marks for marks in phenoloom.run(events, model=model, rank=6).metrics["marks"]) == 3
+    events, _ = simulated(window=window)
+    options = {"model": model, "window": window, "folds": 2}
+    auto = phenoloom.run(events, rank="auto", **options)
+    assert auto.metrics["rank"] == 3
+    assert "Chosen: 3" in auto.figure("rank").to_svg()
+    assert sum(not marks for marks in phenoloom.run(events, rank=6, **options).metrics["marks"]) == 3
+
+
+def test_auto_finds_the_window():
+    result = phenoloom.run(simulated(window=2)[0], model="temporal", rank=3, window="auto", folds=2)
+    assert result.metrics["window"] == 2
+    assert "Choice of window" in result._repr_html_()
 
 
 def test_the_preset_adds_the_papers_tables(tmp_path):

@@ -83,12 +83,26 @@ def inspect(data: Data, config: Config = None, **settings: Any) -> None:
 
 @app.command()
 @taking(MODEL, PREPARATION, COHORT)
-def run(data: Data, out: Out, config: Config = None, timings: Timings = False, **settings: Any) -> None:
+def run(
+    data: Data,
+    out: Out,
+    config: Config = None,
+    scratch: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep the main fit on disk, with checkpoints.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run the main fit on a Dask cluster.")
+    ] = None,
+    timings: Timings = False,
+    **settings: Any,
+) -> None:
     """Find phenotypes; write scores, model and report."""
     with working(compiles=True) as progress:
         from phenoloom.study.running import run
 
-        result = run(data, out=out, config=config, progress=progress, **settings)
+        result = run(
+            data, out=out, config=config, scratch=scratch, scheduler=scheduler, progress=progress, **settings
+        )
     _announce(result, out, timings)
 
 

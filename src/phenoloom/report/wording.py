@@ -112,4 +112,6 @@ def count(value: int | None) -> str:
 def shorten(text: str, most: int) -> str:
     """One line of printable text."""
     text = "".join(filter(str.isprintable, " ".join(text.split())))
-    return text if len(text) <= most else text[: most - 1].rstrip(" ,") + "…"
+    if len(text) <= most:
+        return text
+    return text[: max(text.rfind(" ", most // 2, most), 0) or most - 1].rstrip(" ,(") + "…"

@@ -58,8 +58,7 @@ def _validated(model: StudyModel, cohort: Cohort, settings: Settings, descriptio
     memberships, table = score_stays(model, cohort)
     rank, recorded = memberships.shape[1], model.estimator.study_
     held_out = HeldOut.blank(cohort, bounded(cohort, np.arange(len(cohort)), settings.seed), "external", rank)
-    held_out.strengths[:] = model.strengths(memberships[held_out.rows])
-    held_out.add_scores(model, np.arange(len(held_out.rows)))
+    held_out.strengths[:] = held_out.add_scores(model, np.arange(len(held_out.rows)))
     flow = final_flow(cohort, model.vocabulary)
     stability = np.array(recorded["stability"], dtype=float)
     findings = gather_findings(model, settings, cohort, flow, memberships, held_out, stability)

@@ -46,7 +46,8 @@ def explain_stay(model: StudyModel, stay: Cohort) -> Explanation:
     if not model.predicts:
         raise InputError("this model gives no risks, because it was fitted without --outcome")
     X, estimator = model.tensor(stay), model.estimator
-    (contributions,), (memberships,) = estimator.risk_contributions(X), estimator.transform(X)
+    (memberships,), (risk,) = model.score(X)
+    (contributions,) = estimator.risk_contributions(X)
     own = model.vocabulary.locate(stay.codes.take(np.unique(stay.events.code)))
     own = own[own >= 0]
     reasons = []
@@ -56,5 +57,4 @@ def explain_stay(model: StudyModel, stay: Cohort) -> Explanation:
         codes = [model.vocabulary.labels[code] for code in own[heaviest]]
         name, membership = estimator.study_["names"][number], float(memberships[number])
         reasons.append(Reason(int(number) + 1, name, membership, float(contributions[number]), codes))
-    baseline = estimator.decision_function(X)[0] - contributions.sum()
-    return Explanation(float(model.risk(X)[0]), float(baseline), reasons)
+    return Explanation(float(risk), float(estimator.intercept_), reasons)

@@ -3,6 +3,7 @@
 from typing import Any, Protocol
 
 import numpy as np
+from scipy.special import expit
 
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.vocabulary import Vocabulary
@@ -31,6 +32,9 @@ class Family(Protocol):
 
     def distinctiveness(self, model: Any) -> np.ndarray:
         """For each code, how much it says about a phenotype in which its weight ties with others."""
+
+    def risk(self, model: Any, X: Any, memberships: np.ndarray) -> np.ndarray:
+        """The risks of `X`, whose memberships are known already."""
 
 
 class Static:
@@ -63,6 +67,9 @@ class Static:
     def distinctiveness(self, model: Any) -> np.ndarray:
         return np.ones(sum(rows.shape[1] for rows in model.components_))
 
+    def risk(self, model: Any, X: Any, memberships: np.ndarray) -> np.ndarray:
+        return model.predict_proba(X)[:, 1]
+
 
 class Temporal:
     largest_typical = 2.0  # memberships count occurrences, and half of one must still make a member
@@ -86,6 +93,10 @@ class Temporal:
         # Highest for a code on one step in thirty: a commoner one is routine, and a rarer one is incidental.
         rates = np.clip(model.code_rates_, 1e-4, 0.9)
         return (1 - rates) ** 3 * rates**0.1
+
+    def risk(self, model: Any, X: Any, memberships: np.ndarray) -> np.ndarray:
+        # A projection costs as much as many sweeps of the fit, so it is not made twice.
+        return expit(model.risk_features(memberships) @ model.coef_ + model.intercept_)
 
 
 FAMILIES: dict[str, Family] = {"static": Static(), "temporal": Temporal()}

@@ -115,5 +115,11 @@ class StudyModel:
         """Memberships as shares of a typical member's, so that any two phenotypes or models compare."""
         return np.divide(memberships, self.typical, out=np.zeros_like(memberships), where=self.typical > 0)
 
+    def score(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The (stays, phenotypes) memberships, and the risks: NaN if the model had no outcome."""
+        memberships = self.estimator.transform(X)
+        unknown = np.full(len(X), np.nan)
+        return memberships, self.family.risk(self.estimator, X, memberships) if self.predicts else unknown
+
     def risk(self, X: Any) -> np.ndarray:
-        return self.estimator.predict_proba(X)[:, 1] if self.predicts else np.full(len(X), np.nan)
+        return self.score(X)[1]

@@ -16,7 +16,7 @@ from phenoloom.study.models import StudyModel
 
 Names = str | os.PathLike[str] | Mapping[int | str, str]
 
-_LONGEST_LABEL = 42
+_LONGEST_LABEL = 48
 _CLEAR = 0.35  # the share of the weightiest code's merit that a code needs to enter the name
 _TIE_BREAK = 0.01
 _DIAGNOSES = ("diagnos", "condition", "dx")
@@ -68,7 +68,8 @@ def read_names(names: Names, rank: int | None = None) -> dict[int, str]:
     where = "names" if isinstance(names, Mapping) else str(names)
     found: dict[int, str] = {}
     for key, text in pairs:
-        name = re.sub(r"^'(?=[=+\-@])", "", " ".join(str(text or "").split()))  # undo the spreadsheet guard
+        name = re.sub(r"[\s\x00-\x1f]+", " ", str(text or "")).strip()
+        name = re.sub(r"^'(?=[=+\-@])", "", name)  # undo the spreadsheet guard
         if not name:
             continue
         number = re.fullmatch(r"(?:phenotype)?[ _]?(\d{1,6})(?:[.,]0+)?", str(key).strip().lower())

@@ -1,13 +1,16 @@
 """From tables to a finished study."""
 
 import os
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from phenoloom.core.cohort import Cohort
+from phenoloom.core.errors import InputError
 from phenoloom.core.outcome import check_outcome
+from phenoloom.engine.placement import on_cluster, on_disk
 from phenoloom.evaluate.folds import Fold
 from phenoloom.evaluate.rank_choice import Choice
 from phenoloom.prepare.tensors import final_flow
@@ -22,7 +25,7 @@ from phenoloom.study.results import FILES, Result, gather_metrics
 from phenoloom.study.scoring import score_stays
 from phenoloom.study.settings import Settings
 from phenoloom.study.transfer import fingerprints, known_share
-from phenoloom.study.validating import bounded, never_scored, own_split, validate
+from phenoloom.study.validating import bounded, fit_on_sample, never_scored, own_split, validate
 
 
 def run(
@@ -31,6 +34,8 @@ def run(
     out: str | os.PathLike[str] | None = None,
     config: str | os.PathLike[str] | None = None,
     names: Names | None = None,
+    scratch: str | os.PathLike[str] | None = None,
+    scheduler: Any = None,
     progress: Progress = quiet,
     **options: Any,
 ) -> Result:
@@ -38,8 +43,10 @@ def run(
 
     `data` is a folder, a database URL, an event table's file, or a pandas, Polars or Arrow frame. `options`
     are the command's, with underscores, and override those of `config`. Files are written only with `out`.
-    `progress(step, share)` is told how far the work has come.
+    `progress(step, share)` is told how far the work has come. The main fit keeps its patients in files under
+    `scratch`, or on the Dask cluster at `scheduler` (an address or a client); neither changes the result.
     """
+    placement = _placement(scratch, scheduler)
     names_file = names if isinstance(names, str | os.PathLike) else None
     given = Settings.gather(config, names=names_file, **options).completed()
     inputs = (data, given.outcome, given.index_time, *given.group.values())
@@ -52,7 +59,7 @@ def run(
     with timed("describing") as seconds:
         with timed("reading"):
             cohort = load_cohort(data, given.data_options, progress=within(progress, 0, 0.15))
-        result = study(cohort, given, within(progress, 0.15, 0.95))
+        result = _study(cohort, given, within(progress, 0.15, 0.95), placement)
         result = replace(result, inputs=inputs, seconds=seconds).rename(names)
         result.findings["data"] = short_description(data)
         if out is not None:
@@ -61,7 +68,17 @@ def run(
     return result
 
 
-def study(cohort: Cohort, given: Settings, progress: Progress = quiet) -> Result:
+def _placement(scratch: str | os.PathLike[str] | None, scheduler: Any) -> AbstractContextManager[None]:
+    if scratch is not None and scheduler is not None:
+        raise InputError("give --scratch or --scheduler, not both")
+    if scratch is not None:
+        return on_disk(scratch)
+    return nullcontext() if scheduler is None else on_cluster(scheduler)
+
+
+def _study(
+    cohort: Cohort, given: Settings, progress: Progress, placement: AbstractContextManager[None]
+) -> Result:
     """Fit, validate and describe a prepared cohort."""
     settings = given.prepared_as(cohort.options)
     split = own_split(cohort)
@@ -70,17 +87,17 @@ def study(cohort: Cohort, given: Settings, progress: Progress = quiet) -> Result
         check_outcome(training.outcome, len(training))
     sized, choices, undecided = _settle_sizes(cohort, split, settings, within(progress, 0, 0.2))
     progress("Fitting the phenotypes", 0.2)
-    model = fit_model(training, sized)
+    with placement:
+        model = fit_model(training, sized)
     held_out, refits = validate(model, cohort, split, within(progress, 0.35, 0.9), undecided)
 
     progress("Scoring every stay", 0.9)
     memberships, table = score_stays(model, cohort)
     flow = final_flow(cohort, model.vocabulary)
     stability = refits.mean(axis=0) if len(refits) else np.full(refits.shape[1], np.nan)
-    fitted_on = training.take(bounded(training, np.arange(len(training)), settings.seed))
     findings = gather_findings(model, settings, cohort, flow, memberships, held_out, stability) | {
         "data": flow.source,
-        "fit": model.estimator.fit_score(model.tensor(fitted_on)),
+        "fit": fit_on_sample(model, training),
         "refits": refits.round(3),
         "choices": {name: _curve(choice) for name, choice in choices.items()},
         "chosen_in_folds": undecided is not None,
@@ -89,7 +106,8 @@ def study(cohort: Cohort, given: Settings, progress: Progress = quiet) -> Result
         from phenoloom.study.paper import paper_tables
 
         progress("Selecting phenotypes as in the paper", 0.95)
-        findings["paper"] = paper_tables(model, fitted_on, held_out)
+        sample = training.take(bounded(training, np.arange(len(training)), settings.seed))
+        findings["paper"] = paper_tables(model, sample, held_out)
     findings = plain(findings)
     for phenotype, name in zip(findings["phenotypes"], default_names(model), strict=True):
         phenotype["name"] = name

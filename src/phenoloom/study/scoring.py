@@ -53,11 +53,10 @@ def find_stay(cohort: Cohort, identifier: object) -> Cohort:
 @timed("scoring")
 def score_stays(model: StudyModel, cohort: Cohort) -> tuple[np.ndarray, pa.Table]:
     """The (stays, phenotypes) memberships, and the table of them with ids and risks."""
-    X = model.tensor(cohort)
-    memberships = model.estimator.transform(X)
+    memberships, risks = model.score(model.tensor(cohort))
     columns = {name: cohort.stays[name] for name in ("patient_id", "stay_id")}
     columns |= zip(model.estimator.get_feature_names_out(), memberships.T, strict=True)
-    return memberships, pa.table(columns | ({"risk": model.risk(X)} if model.predicts else {}))
+    return memberships, pa.table(columns | ({"risk": risks} if model.predicts else {}))
 
 
 @timed("reading")

@@ -21,7 +21,8 @@ from phenoloom.study.settings import Settings
 
 MOST_STAYS = 50_000  # refits and scores use a sample of about this size on larger cohorts
 _MOST_STEPS = 28
-_STAYS_FOR_STEP_RISKS = 10_000  # each step costs a projection
+_STAYS_FOR_STEP_RISKS = 5_000  # each step costs a projection
+_STAYS_FOR_FIT = 5_000
 
 
 @dataclass
@@ -46,17 +47,12 @@ class HeldOut:
         return cls(whole.take(rows), rows, design, *unknown)  # type: ignore[arg-type]
 
     @timed("held-out scores")
-    def add_strengths(self, model: StudyModel, rows: np.ndarray, order: Any = slice(None)) -> None:
-        """The memberships of these rows, by a model whose phenotypes stand in the given order."""
-        memberships = model.estimator.transform(model.tensor(self.cohort.take(rows)))
-        self.strengths[rows] = model.strengths(memberships)[:, order]
-
-    @timed("held-out scores")
-    def add_scores(self, model: StudyModel, rows: np.ndarray) -> None:
-        """The risks of these rows, and how well the model describes them."""
-        X = model.tensor(self.cohort.take(rows))
-        self.risk[rows] = model.risk(X)
-        self.fits.append(model.estimator.fit_score(X))
+    def add_scores(self, model: StudyModel, rows: np.ndarray) -> np.ndarray:
+        """Record the risks of these rows and how well the model describes them, and give their strengths."""
+        tested = self.cohort.take(rows)
+        X = model.tensor(tested)
+        memberships, self.risk[rows] = model.score(X)
+        self.fits.append(fit_on_sample(model, tested))
         if model.predicts and model.settings.model == "temporal":
             sample = sample_patients(self.cohort.patients, _STAYS_FOR_STEP_RISKS, model.settings.seed)
             if (chosen := np.isin(rows, sample)).any():
@@ -64,6 +60,7 @@ class HeldOut:
                 steps = runs(np.zeros_like(early.lengths), early.lengths)
                 risks = np.concatenate(model.estimator.risk_by_step(early))
                 self.step_risks[np.repeat(rows[chosen], early.lengths), steps] = risks
+        return model.strengths(memberships)
 
     @timed("yardsticks")
     def add_yardsticks(self, model: StudyModel, training: Cohort, rows: np.ndarray) -> None:
@@ -91,6 +88,12 @@ class HeldOut:
             if tensors[2].lengths.max() > 1:
                 scores["forecast"] = forecast_scores(*tensors, seed)
             self.predictions.append(scores)
+
+
+def fit_on_sample(model: StudyModel, cohort: Cohort) -> float:
+    """How well the model describes these stays, or a sample of them."""
+    sample = cohort.take(sample_patients(cohort.patients, _STAYS_FOR_FIT, model.settings.seed))
+    return model.estimator.fit_score(model.tensor(sample))
 
 
 def own_split(cohort: Cohort) -> Fold | None:
@@ -132,8 +135,7 @@ def validate(
         training = cohort.take(rows)
         held_out = HeldOut.blank(cohort, bounded(cohort, split.test, settings.seed), "split", rank)
         everyone = np.arange(len(held_out.rows))
-        held_out.add_strengths(final, everyone)
-        held_out.add_scores(final, everyone)
+        held_out.strengths[:] = held_out.add_scores(final, everyone)
         held_out.add_yardsticks(final, training, everyone)
     else:
         held_out = HeldOut.blank(cohort, rows, "folds", rank)
@@ -151,18 +153,18 @@ def validate(
         similarities.append(similarity)
         if split:
             continue
-        held_out.add_strengths(refit, test, partner)
-        # Choosing again is slow, and where there are no risks to pool one fold is enough.
-        if undecided and held_out.fits and not final.predicts:
-            continue
-        with suppress(InputError):
-            if (
-                undecided
-                and (sized := choose_sizes(part, replace(undecided, seed=seed))[0]) != refit.settings
-            ):
-                refit = fit_model(part, sized)
-            held_out.add_scores(refit, test)
+        if undecided is None:
+            held_out.strengths[test] = held_out.add_scores(refit, test)[:, partner]
             held_out.add_yardsticks(refit, part, test)
+            continue
+        memberships = refit.estimator.transform(refit.tensor(training.take(test)))
+        held_out.strengths[test] = refit.strengths(memberships)[:, partner]
+        if final.predicts or not held_out.fits:  # where there are no risks to pool, one fold is enough
+            with suppress(InputError):
+                sized, _ = choose_sizes(part, replace(undecided, seed=seed))
+                scorer = refit if sized == refit.settings else fit_model(part, sized)
+                held_out.add_scores(scorer, test)
+                held_out.add_yardsticks(scorer, part, test)
     return held_out, np.reshape(similarities, (-1, rank))
 
 
