@@ -18,6 +18,8 @@ _HOMES = {
     "compare": "study.comparing",
     "explain": "study.scoring",
     "load_model": "study.models",
+    "on_cluster": "engine.placement",
+    "on_disk": "engine.placement",
     "run": "study.running",
     "score": "study.scoring",
 }

@@ -1,7 +1,12 @@
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+
+import joblib
 import numpy as np
 import pytest
 
-from phenoloom.engine.workers import Workers, thread_count
+from phenoloom.engine.threads import thread_count
+from phenoloom.engine.workers import Workers
 
 
 @pytest.mark.parametrize("n_jobs", [1, 2, 5])
@@ -24,3 +29,10 @@ def test_default_threads_respect_the_limit_that_joblib_sets(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     assert thread_count(None) == 1
     assert thread_count(3) == 3
+
+
+def test_a_worker_of_joblib_or_multiprocessing_takes_one_thread(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    assert joblib.Parallel(2, backend="threading")([joblib.delayed(thread_count)(None)] * 2) == [1, 1]
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        assert pool.submit(thread_count, None).result() == 1

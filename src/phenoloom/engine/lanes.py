@@ -119,7 +119,9 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         parts = _parts(context, builder, value, arguments[2], _count_parts(value))
-        for part, at in zip(parts, _addresses(context, builder, signature, arguments, len(parts)), strict=True):
+        for part, at in zip(
+            parts, _addresses(context, builder, signature, arguments, len(parts)), strict=True
+        ):
             builder.store(part, at, align=4)
         return context.get_dummy_value()
 

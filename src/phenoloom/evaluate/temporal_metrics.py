@@ -22,7 +22,7 @@ def fit_x_capped(truth: Sequence[np.ndarray], estimate: Sequence[np.ndarray]) ->
 
 def fit_p(planted: np.ndarray, found: np.ndarray) -> float:
     """Eq. 9 on phenotypes, each paired with the found one that suits the measure best. A shift is an error."""
-    return fit_x(list(planted), list(found[_pairing(planted, found)]))
+    return fit_x(list(planted), list(found[pairing(planted, found)]))
 
 
 def fit_w(
@@ -32,11 +32,11 @@ def fit_w(
     found_pathways: Sequence[np.ndarray],
 ) -> float:
     """Eq. 9 on pathways, with phenotypes paired as in `fit_p`."""
-    order = _pairing(planted, found)
+    order = pairing(planted, found)
     return fit_x(planted_pathways, [pathway[order] for pathway in found_pathways])
 
 
-def _pairing(planted: np.ndarray, found: np.ndarray) -> np.ndarray:
+def pairing(planted: np.ndarray, found: np.ndarray) -> np.ndarray:
     if len(found) < len(planted):
         raise ValueError(f"{len(planted)} planted phenotypes cannot be paired with {len(found)}")
     distances = [np.sqrt(((found - phenotype) ** 2).sum(axis=(1, 2))) for phenotype in planted]

@@ -92,7 +92,12 @@ def planted_sequences(
 
 
 def ordered_treatments(
-    n_patients: int = 1_000, n_codes: int = 30, n_components: int = 4, *, case_rate: float = 0.3, seed: int = 0
+    n_patients: int = 1_000,
+    n_codes: int = 30,
+    n_components: int = 4,
+    *,
+    case_rate: float = 0.3,
+    seed: int = 0,
 ) -> tuple[Sequences, np.ndarray]:
     """Planted stays that each get two more codes once, on successive steps, and an outcome that their order decides.
 
@@ -103,7 +108,9 @@ def ordered_treatments(
     y, first = (rng.random(n_patients) < case_rate).astype(int), rng.integers(X.lengths - 1)
     codes = np.r_[X.codes, np.repeat([n_codes - 2, n_codes - 1], n_patients)]
     steps = np.r_[X.steps, first + 1 - y, first + y]
-    return Sequences.from_events(np.r_[X.stays, stays, stays], codes, steps, lengths=X.lengths, n_codes=n_codes), y
+    return Sequences.from_events(
+        np.r_[X.stays, stays, stays], codes, steps, lengths=X.lengths, n_codes=n_codes
+    ), y
 
 
 def with_noise(X: Sequences, *, added: float = 0.0, deleted: float = 0.0, seed: int = 0) -> Sequences:

@@ -10,15 +10,15 @@ from phenoloom.engine.workers import Workers
 from phenoloom.temporal import blocks as tasks
 from phenoloom.temporal.layout import Layout
 from phenoloom.temporal.losses import (
-    SATURATED,
-    SQUARED,
     FLOOR,
     MOST_ODDS,
     POISSON,
+    SATURATED,
+    SQUARED,
     Objective,
     best_constant,
-    expected_value,
     constant_losses,
+    expected_value,
 )
 from phenoloom.temporal.phenotypes import Entries, Phenotypes
 from phenoloom.temporal.starts import INERTIA, MOST_GROWTH
@@ -35,9 +35,11 @@ _ADMIT_ABOVE = 1.2  # the estimated pull over push at which a zero weight joins 
 class Descent:
     """Blocks of stays with their pathways, and the objective that they are fitted to."""
 
-    def __init__(self, workers: Workers, X: Sequences, layout: Layout, objective: Objective, rank: int) -> None:
+    def __init__(
+        self, workers: Workers, X: Sequences, layout: Layout, objective: Objective, rank: int
+    ) -> None:
         self.workers, self.layout, self.objective = workers, layout, objective
-        self.blocks = workers.hold(make_block(X[rows], layout) for rows in split(X, rank * layout.window))
+        self.blocks = workers.hold(split(X, rank * layout.window), lambda rows: make_block(X[rows], layout))
         self.totals, self.n_events, cells = self.sum(tasks.count_codes)
         self.n_cells = np.maximum(cells, 1)
         self.constants = best_constant(objective.loss, self.totals / self.n_cells)
@@ -56,7 +58,9 @@ class Descent:
         codes = np.flatnonzero((self.totals > 0) & ~dense.any(axis=(0, 2)))
         dense = dense.copy()
         for step in {0, self.layout.window - 1}:
-            dense[rng.integers(len(dense), size=len(codes)), codes, step] = np.minimum(self.constants[codes], 1)
+            dense[rng.integers(len(dense), size=len(codes)), codes, step] = np.minimum(
+                self.constants[codes], 1
+            )
         return dense
 
     def begin(self, dense: np.ndarray) -> Phenotypes:
@@ -77,11 +81,18 @@ class Descent:
         changes = np.ones(len(phenotypes.weights))
         for sweep in range(1, n_sweeps + 1):
             entries, last = phenotypes.entries, sweep == n_sweeps
-            shared = entries, self.objective, first_updates if sweep == 1 else 1, SCORED if last else GRADIENTS
+            shared = (
+                entries,
+                self.objective,
+                first_updates if sweep == 1 else 1,
+                SCORED if last else GRADIENTS,
+            )
             pairs, swept = self.sum(tasks.sweep_block, *shared)
             if last:
                 self.value = float(swept) + self._unswept(phenotypes)
-            weights, background, kept = _step(entries, pairs, changes, self.resting, self.objective, pinned, self.least_share)
+            weights, background, kept = _step(
+                entries, pairs, changes, self.resting, self.objective, pinned, self.least_share
+            )
             phenotypes = phenotypes.reweighted(weights, background)
             if (last or sweep % _PRUNE_EVERY == 0) and not kept.all():
                 phenotypes, changes = phenotypes.keep(kept), changes[kept]
@@ -123,7 +134,13 @@ class Descent:
 
 @kernel
 def _step(
-    entries: Entries, pairs: np.ndarray, changes: np.ndarray, resting: np.ndarray, objective: Objective, pinned: int, least_share: float
+    entries: Entries,
+    pairs: np.ndarray,
+    changes: np.ndarray,
+    resting: np.ndarray,
+    objective: Objective,
+    pinned: int,
+    least_share: float,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The next weights and background, and which weights are worth keeping. Updates `changes` in place."""
     variants, n_entries = entries.variants, len(entries.rows)
@@ -141,6 +158,8 @@ def _step(
         changes[at] = ratio * (1 + carried) if carried * (ratio - 1) > 0 else ratio
         weights[at] = min(entries.weights[at * variants] * changes[at], objective.most_weight)
         kept[at] = ratio >= 1
+    if objective.most_pathway > 1:
+        _hold_scales(entries, weights, changes)
     for code in entries.codes:
         own = range(entries.offsets[code] // variants, entries.offsets[code + 1] // variants)
         least = LEAST_WEIGHT
@@ -155,6 +174,19 @@ def _step(
             stepped = entries.background[code] * pull / (push + 1e-12)
             background[code] = min(max(stepped, FLOOR), max(MOST_ODDS, objective.most_weight))
     return weights, background, kept
+
+
+@kernel
+def _hold_scales(entries: Entries, weights: np.ndarray, changes: np.ndarray) -> None:
+    """Without bounds a phenotype and its pathway can trade scale for ever, so its largest weight stays put."""
+    owners = entries.rows[:: entries.variants] // entries.variants
+    before, after = np.zeros(entries.n_rows), np.full(entries.n_rows, 1e-30)
+    for at, owner in enumerate(owners):
+        before[owner] = max(before[owner], entries.weights[at * entries.variants])
+        after[owner] = max(after[owner], weights[at])
+    for at, owner in enumerate(owners):
+        weights[at] *= before[owner] / after[owner]
+        changes[at] *= before[owner] / after[owner]
 
 
 def by_step(by_lag: np.ndarray, layout: Layout) -> np.ndarray:

@@ -141,7 +141,11 @@ class SWoTTeD(RiskMixin, PhenotypeModel):
         rows = np.flatnonzero(~np.isnan(y))
         if len(rows) > _MOST_LABELLED:
             rows = np.sort(solver.rng.choice(rows, _MOST_LABELLED, replace=False))
-        labelled, y, groups = X[rows], check_outcome(y[rows], len(rows)), None if groups is None else np.asarray(groups)[rows]
+        labelled, y, groups = (
+            X[rows],
+            check_outcome(y[rows], len(rows)),
+            None if groups is None else np.asarray(groups)[rows],
+        )
         features = self._risk_features(labelled)
         found = supervise(labelled, y, groups, features, solver.layout, self.distinctness, solver.rng)
         if not len(found.components):
@@ -229,9 +233,12 @@ class SWoTTeD(RiskMixin, PhenotypeModel):
             risks[offsets[reached] + step] = self.predict_proba(X.first(step + 1))[:, 1]
         return np.split(risks, offsets[1:-1])
 
+    def risk_features(self, memberships: np.ndarray) -> np.ndarray:
+        """What `coef_` multiplies, from the result of `transform`. A first occurrence counts for most."""
+        return np.where(self.from_outcome_, memberships, memberships / (1 + memberships))
+
     def _risk_features(self, X: Any) -> np.ndarray:
-        memberships = self._projector().stack(projection.memberships, self._checked(X))
-        return np.where(self.from_outcome_, memberships, np.log1p(memberships))
+        return self.risk_features(self._projector().stack(projection.memberships, self._checked(X)))
 
     def _layout(self) -> Layout:
         return Layout(self.window, self.max_gap, open_start=self.learn_lengths, open_end=self.learn_lengths)

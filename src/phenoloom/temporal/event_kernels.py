@@ -55,7 +55,12 @@ def correlate(
 
 @kernel
 def pair_table(
-    lines: np.ndarray, codes: np.ndarray, shares: np.ndarray, n_codes: int, anchors: np.ndarray, out: np.ndarray
+    lines: np.ndarray,
+    codes: np.ndarray,
+    shares: np.ndarray,
+    n_codes: int,
+    anchors: np.ndarray,
+    out: np.ndarray,
 ) -> None:
     """For each anchor (first code, second code, lag), fill a column with the lesser of the two codes' shares."""
     places, count = np.zeros(n_codes, dtype=np.int64), 1  # place 0 takes the codes of no anchor

@@ -1,6 +1,7 @@
 """Where in each stay a phenotype matches best: the most weight that any one window of the record meets.
 
 This is the membership of an outcome phenotype. It depends on the record alone, and has a gradient in the weights.
+A code counts once in a window, at its largest weight: a drug that runs for days says no more than one dose.
 """
 
 from typing import NamedTuple
@@ -8,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from phenoloom.core.sequences import Sequences
-from phenoloom.engine.jit import kernel
-from phenoloom.engine.lanes import LANES, load, padded, spread, store, where
+from phenoloom.engine.jit import inlined, kernel
+from phenoloom.engine.lanes import LANES, Lanes, load, maximum, padded, spread, store, where
 from phenoloom.temporal.layout import Layout
 
 
@@ -20,19 +21,28 @@ class Matches(NamedTuple):
     places: np.ndarray
 
 
+class _Record(NamedTuple):
+    """The fields of a `Sequences`, and for each (variant, step of a phenotype) the place at which it meets step 0."""
+
+    offsets: np.ndarray
+    codes: np.ndarray
+    steps: np.ndarray
+    values: np.ndarray
+    lengths: np.ndarray
+    reach: np.ndarray
+
+
 def best_matches(X: Sequences, layout: Layout, weights: np.ndarray) -> Matches:
     """`weights` is (codes, window, phenotypes). A window may overhang either end of the stay."""
-    count = weights.shape[2]
-    scores, places = _match(X.offsets, X.codes, X.steps, X.values, X.lengths, _reach(layout), _in_lanes(weights))
-    return Matches(scores[:, :count], places[:, :count])
+    return Matches(*(part[:, : weights.shape[2]] for part in _match(_record(X, layout), _in_lanes(weights))))
 
 
-def match_gradient(X: Sequences, layout: Layout, matches: Matches, slopes: np.ndarray) -> np.ndarray:
+def match_gradient(
+    X: Sequences, layout: Layout, weights: np.ndarray, matches: Matches, slopes: np.ndarray
+) -> np.ndarray:
     """The gradient of `sum(slopes * matches.scores)` in the weights."""
-    places, count = _in_lanes(matches.places), slopes.shape[1]
-    gradient = np.zeros((X.n_codes, layout.window, padded(count)), dtype=np.float32)
-    _add_gradient(X.offsets, X.codes, X.steps, X.values, _reach(layout), places, _in_lanes(slopes), gradient)
-    return gradient[:, :, :count]
+    gradient = _gradient(_record(X, layout), *map(_in_lanes, (weights, matches.places, slopes)))
+    return gradient[:, :, : weights.shape[2]]
 
 
 def matched_steps(layout: Layout, places: np.ndarray) -> np.ndarray:
@@ -41,9 +51,9 @@ def matched_steps(layout: Layout, places: np.ndarray) -> np.ndarray:
     return starts[:, None] - (layout.span - 1) + layout.lags[variants]
 
 
-def _reach(layout: Layout) -> np.ndarray:
-    """(variants, window): the place at which each step of a phenotype meets step 0."""
-    return (layout.span - 1 - layout.lags) * layout.variants + np.arange(layout.variants)[:, None]
+def _record(X: Sequences, layout: Layout) -> _Record:
+    reach = (layout.span - 1 - layout.lags) * layout.variants + np.arange(layout.variants)[:, None]
+    return _Record(X.offsets, X.codes, X.steps, X.values, X.lengths, reach)
 
 
 def _in_lanes(array: np.ndarray) -> np.ndarray:
@@ -52,60 +62,89 @@ def _in_lanes(array: np.ndarray) -> np.ndarray:
     return wide
 
 
+@inlined
+def _end_of_code(record: _Record, stay: int, begin: int) -> int:
+    end = begin + 1
+    while end < record.offsets[stay + 1] and record.codes[end] == record.codes[begin]:
+        end += 1
+    return end
+
+
 @kernel
-def _match(
-    offsets: np.ndarray,
-    codes: np.ndarray,
-    steps: np.ndarray,
-    values: np.ndarray,
-    lengths: np.ndarray,
-    reach: np.ndarray,
-    weights: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    (variants, window), width = reach.shape, weights.shape[2]
-    scores = np.empty((len(lengths), width), dtype=np.float32)
+def _match(record: _Record, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    variants, width = len(record.reach), weights.shape[2]
+    scores = np.empty((len(record.lengths), width), dtype=np.float32)
     places = np.empty_like(scores)
-    sums = np.zeros((lengths.max() * variants + reach.max()) * LANES, dtype=np.float32)
-    overhang = reach.max() + 1 - variants
-    for stay in range(len(lengths)):
+    overhang = record.reach.max() + 1 - variants
+    sums = np.zeros((record.lengths.max() * variants + overhang) * LANES, dtype=np.float32)
+    counted = np.zeros_like(sums)  # what the current code has added to each place
+    for stay in range(len(scores)):
         for first in range(0, width, LANES):
-            for event in range(offsets[stay], offsets[stay + 1]):
-                if values[event] > 0:
-                    for lag in range(window):
-                        weight = load(weights, (codes[event] * window + lag) * width + first)
-                        for variant in range(variants):
-                            at = (steps[event] * variants + reach[variant, lag]) * LANES
-                            store(sums, at, load(sums, at) + weight)
+            begin = record.offsets[stay]
+            while begin < record.offsets[stay + 1]:
+                end = _end_of_code(record, stay, begin)
+                _add_code(record, begin, end, weights, first, sums, counted)
+                begin = end
             best = best_place = spread(0)
             for variant in range(variants):  # a tie goes to the window without a gap, then to the earliest
-                for place in range(variant, lengths[stay] * variants + overhang, variants):
+                for place in range(variant, record.lengths[stay] * variants + overhang, variants):
                     score = load(sums, place * LANES)
-                    best, best_place = where(score > best, score, best), where(score > best, place, best_place)
+                    best, best_place = maximum(score, best), where(score > best, place, best_place)
                     store(sums, place * LANES, 0)
             store(scores, stay * width + first, best)
             store(places, stay * width + first, best_place)
     return scores, places
 
 
-@kernel
-def _add_gradient(
-    offsets: np.ndarray,
-    codes: np.ndarray,
-    steps: np.ndarray,
-    values: np.ndarray,
-    reach: np.ndarray,
-    places: np.ndarray,
-    slopes: np.ndarray,
-    out: np.ndarray,
+@inlined
+def _add_code(
+    record: _Record,
+    begin: int,
+    end: int,
+    weights: np.ndarray,
+    first: int,
+    sums: np.ndarray,
+    counted: np.ndarray,
 ) -> None:
-    (variants, window), width = reach.shape, out.shape[2]
+    variants, window = record.reach.shape
+    for clearing in (False, True):
+        for event in range(begin, end):
+            for lag in range(window * (record.values[event] > 0)):
+                weight = load(weights, (record.codes[event] * window + lag) * weights.shape[2] + first)
+                for variant in range(variants):
+                    at = (record.steps[event] * variants + record.reach[variant, lag]) * LANES
+                    if clearing:
+                        store(sums, at, load(sums, at) + load(counted, at))
+                        store(counted, at, 0)
+                    else:
+                        store(counted, at, maximum(load(counted, at), weight))
+
+
+@kernel
+def _gradient(record: _Record, weights: np.ndarray, places: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+    (variants, window), width = record.reach.shape, weights.shape[2]
+    gradient = np.zeros_like(weights)
     for stay in range(len(places)):
         for first in range(0, width, LANES):
             place, slope = load(places, stay * width + first), load(slopes, stay * width + first)
-            for event in range(offsets[stay], offsets[stay + 1]):
-                if values[event] > 0:
-                    for lag in range(window):
-                        at = (codes[event] * window + lag) * width + first
+            begin = record.offsets[stay]
+            while begin < record.offsets[stay + 1]:
+                end, row = _end_of_code(record, stay, begin), record.codes[begin] * window * width + first
+                best = best_lag = spread(-1)
+                for event in range(begin, end):
+                    for lag in range(window * (record.values[event] > 0)):
+                        weight = load(weights, row + lag * width)
                         for variant in range(variants):
-                            miss = place - (steps[event] * variants + reach[variant, lag])
-                            store(out, at, load(out, at) + where(miss * miss < 0.5, slope, 0))
+                            met = _same(place, record.steps[event] * variants + record.reach[variant, lag])
+                            offer = where(met, weight, -1)
+                            best, best_lag = maximum(offer, best), where(offer > best, lag, best_lag)
+                for lag in range(window * (record.codes[begin] >= 0)):
+                    at = row + lag * width
+                    store(gradient, at, load(gradient, at) + where(_same(best_lag, lag), slope, 0))
+                begin = end
+    return gradient
+
+
+@inlined
+def _same(whole_numbers: Lanes, number: int) -> Lanes:
+    return (whole_numbers - number) * (whole_numbers - number) < 0.5

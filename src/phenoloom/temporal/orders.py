@@ -21,7 +21,11 @@ def find_orders(X: Sequences, y: np.ndarray, layout: Layout, most: int) -> np.nd
     events = np.flatnonzero(X.values > 0)
     stays, codes, steps = X.stays[events], X.codes[events], X.steps[events]
     # A drug that runs for days is one decision, so only the first step of a run is paired.
-    onsets = (np.diff(steps, prepend=-2) != 1) | (np.diff(codes, prepend=-1) != 0) | (np.diff(stays, prepend=-1) != 0)
+    onsets = (
+        (np.diff(steps, prepend=-2) != 1)
+        | (np.diff(codes, prepend=-1) != 0)
+        | (np.diff(stays, prepend=-1) != 0)
+    )
     frequent = np.argsort(-np.bincount(codes[onsets], minlength=X.n_codes), kind="stable")[:_MOST_CODES]
     stays, codes, steps = stays[onsets], codes[onsets], steps[onsets]
     slots = offsets_of(X.lengths + layout.window)
@@ -62,16 +66,22 @@ def find_orders(X: Sequences, y: np.ndarray, layout: Layout, most: int) -> np.nd
     return drafts[chosen]
 
 
-def _count(first: sparse.csr_array, second: sparse.csr_array, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _count(
+    first: sparse.csr_array, second: sparse.csr_array, labels: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """For each pair of columns, the rows that hold both, and the cases among them."""
     cases = np.flatnonzero(labels)
     return (first.T @ second).toarray(), (first[cases].T @ second[cases]).toarray()
 
 
-def _evidence(inside: np.ndarray, cases_inside: np.ndarray, total: np.ndarray, cases: np.ndarray) -> np.ndarray:
+def _evidence(
+    inside: np.ndarray, cases_inside: np.ndarray, total: np.ndarray, cases: np.ndarray
+) -> np.ndarray:
     """The log likelihood ratio of a rate of its own inside; negative if that rate is the lower one."""
     evidence = np.zeros(inside.shape)
-    tested = (inside > 0) & (inside < total) & (cases_inside <= cases) & (inside - cases_inside <= total - cases)
+    tested = (
+        (inside > 0) & (inside < total) & (cases_inside <= cases) & (inside - cases_inside <= total - cases)
+    )
     n, k, all_n, all_k = (each[tested].astype(np.float64) for each in (inside, cases_inside, total, cases))
 
     def likelihood(n: np.ndarray, k: np.ndarray) -> np.ndarray:

@@ -72,4 +72,6 @@ class Phenotypes:
         codes, offsets, rows, lags = self._indices
         weights = self.weights.astype(np.float32, copy=False).repeat(layout.variants)
         sizes = self.rank * layout.variants, layout.variants, layout.window, layout.span
-        return Entries(codes, offsets, rows, lags, weights, self.background.astype(np.float32, copy=False), *sizes)
+        return Entries(
+            codes, offsets, rows, lags, weights, self.background.astype(np.float32, copy=False), *sizes
+        )

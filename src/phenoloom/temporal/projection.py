@@ -81,7 +81,11 @@ class Projector:
         reset_pathways(block, self.phenotypes.rank)
         sweep_block(block, entries, self.objective, UPDATES, NO_SUMS)
         block.pathways *= block.pathways >= _LEAST_PATHWAY
-        return read(Projected(X, block, by_stay(block, entries.n_rows), self.phenotypes, self.thresholds), rows, *shared)
+        return read(
+            Projected(X, block, by_stay(block, entries.n_rows), self.phenotypes, self.thresholds),
+            rows,
+            *shared,
+        )
 
 
 def _complete_starts(projected: Projected) -> np.ndarray:

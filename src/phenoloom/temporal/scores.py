@@ -15,7 +15,9 @@ from phenoloom.temporal.layout import Layout
 from phenoloom.temporal.matching import best_matches, match_gradient
 
 N_FOLDS = 7  # with the whole cohort and two signs, one vector of lanes
-K=dict(own=.3,mom=.8,sp=1.,pat=8,st=2,step=1.,gain=2.5)
+_OWN_PACE = 0.3  # a weight on one step alone rests on fewer patients, and so moves more slowly
+_MOMENTUM = 0.8
+_PATIENCE = 8
 _MOST_STEPS = 150
 _FIRST_WEIGHT = 1e-3  # so that the first best match is the fullest window
 
@@ -27,7 +29,13 @@ class Scores(NamedTuple):
 
 
 def fit_scores(
-    X: Sequences, y: np.ndarray, folds: np.ndarray, layout: Layout, offsets: np.ndarray, count: int, price: float
+    X: Sequences,
+    y: np.ndarray,
+    folds: np.ndarray,
+    layout: Layout,
+    offsets: np.ndarray,
+    count: int,
+    price: float,
 ) -> Scores:
     """Add `count` (1 or 2) phenotypes to the log-odds `offsets`. A weight must earn `price` standard errors."""
     signs, n_models = np.array([1.0, -1.0])[:count], N_FOLDS + 1
@@ -42,8 +50,8 @@ def fit_scores(
     # A weight is the sum of a part that its code has on every step, in row 0, and a part of its own.
     parts = np.zeros((X.n_codes, 1 + layout.window, n_models * count), dtype=np.float32)
     parts[shares > 0, 0] = _FIRST_WEIGHT
-    pace = np.r_[1, np.full(layout.window, K['own'])][:, None].astype(np.float32)
-    step = K['step'] / (curvature * max(1.0, np.sqrt(shares @ (1 - shares))))
+    pace = np.r_[1, np.full(layout.window, _OWN_PACE)][:, None].astype(np.float32)
+    step = 1.5 / (curvature * max(1.0, np.sqrt(shares @ (1 - shares))))
     velocity, lowest, last_loss, idle = np.zeros_like(parts), np.inf, np.inf, 0
     for _ in range(_MOST_STEPS):
         weights = parts[:, :1] + parts[:, 1:]
@@ -54,14 +62,16 @@ def fit_scores(
         idle = 0 if held_out < lowest - 0.05 else idle + 1
         if held_out < lowest:
             lowest, best = held_out, Scores(weights[:, :, -count:].transpose(2, 0, 1), signs, log_odds)
-        if idle == K['pat']:
+        if idle == _PATIENCE:
             break
         if loss > last_loss:
             step, velocity = step / 2, 0 * velocity
         errors = (expit(log_odds) - y[:, None]) * trains
-        gradient = match_gradient(X, layout, matches, (errors[:, :, None] * signs).reshape(len(X), -1))
+        gradient = match_gradient(
+            X, layout, weights, matches, (errors[:, :, None] * signs).reshape(len(X), -1)
+        )
         gradient = np.concatenate([gradient.sum(axis=1, keepdims=True), gradient], axis=1)
-        moved = np.maximum(parts + K['mom'] * velocity - np.float32(step) * pace * (gradient + prices), 0)
+        moved = np.maximum(parts + _MOMENTUM * velocity - np.float32(step) * pace * (gradient + prices), 0)
         parts, velocity, last_loss = moved, moved - parts, loss
     return best
 

@@ -10,10 +10,11 @@ from phenoloom.core.sequences import Sequences
 from phenoloom.temporal.layout import Layout
 from phenoloom.temporal.matching import best_matches
 from phenoloom.temporal.orders import THRESHOLD, find_orders
-from phenoloom.temporal.scores import N_FOLDS, fit_scores, K
+from phenoloom.temporal.scores import N_FOLDS, fit_scores
 
 _MOST_SHARE = 0.75  # of the phenotypes, at distinctness 0
 _LEAST_GAIN = 2.5  # in log likelihood, that scores must add on held-out patients
+_LEAST_SHARE = 0.05  # and as a share of what is already explained: they take the place of other phenotypes
 _LEAST_CASES = 5
 
 
@@ -47,22 +48,27 @@ def supervise(
     if room:
         components = find_orders(X, y, layout, -(-room // 2))
     orders = np.maximum(best_matches(X, layout, components.transpose(1, 2, 0)).scores - THRESHOLD, 0)
+    new = np.array([_is_new(order, described, y) for order in orders.T], dtype=bool)
+    components, orders = components[new], orders[:, new]
     thresholds, coef = np.full(len(components), THRESHOLD), np.zeros(0)
 
     folds, stays = assign_folds(y, groups, rng, N_FOLDS), np.arange(len(X))
     first = _log_odds(orders, y) if len(components) else np.full(len(X), logit(y.mean()))
     log_odds, column = np.tile(first[:, None], N_FOLDS + 1), np.zeros(len(X))
-    known, lowest = np.hstack([described, orders]), None
-    for _ in range(K['st']):
+    known, lowest = np.hstack([described, orders]), 0.0
+    ignorant = log_losses(np.full(len(y), logit(y.mean())), y).sum()
+    for _ in range(2):  # a second pair takes the codes that the first pair's windows miss
         if len(components) == room:
             break
-        scores = fit_scores(X, y, folds, layout, log_odds, min(2, room - len(components)), K['sp']*(0.5 + 1.5*distinctness))
+        scores = fit_scores(
+            X, y, folds, layout, log_odds, min(2, room - len(components)), 0.25 + 1.5 * distinctness
+        )
         # Each fold's own level says only which patients it left out, and so would mislead.
         added = scores.log_odds - first[:, None]
         trial = (added - added.mean(axis=0))[stays, folds]
         lowest = lowest or _loss(known, y)
         loss = _loss(np.column_stack([known, trial]), y)
-        if loss > lowest - K['gain']:
+        if lowest - loss < max(_LEAST_GAIN, _LEAST_SHARE * (ignorant - lowest)):
             break
         peaks = scores.weights.max(axis=(1, 2))
         used = peaks > 0.01 * peaks.max()
@@ -70,6 +76,12 @@ def supervise(
         thresholds, coef = np.r_[thresholds, np.zeros(used.sum())], np.r_[coef, (scores.signs * peaks)[used]]
         log_odds, column, lowest = scores.log_odds, trial, loss
     return OutcomePhenotypes(components, thresholds, coef, np.column_stack([orders, column]))
+
+
+def _is_new(order: np.ndarray, described: np.ndarray, y: np.ndarray) -> bool:
+    """An order is not new if phenotypes that come with it already say as much. Its reverse does not count."""
+    alike = described[:, (order - order.mean()) @ described > 0]
+    return not alike.size or _loss(np.column_stack([alike, order]), y) < _loss(alike, y) - 4 * _LEAST_GAIN
 
 
 def _log_odds(features: np.ndarray, y: np.ndarray) -> np.ndarray:

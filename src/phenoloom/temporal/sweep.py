@@ -76,7 +76,9 @@ def sweep(
             store(scratch.observed, step * LANES, where(bits(stays), 1, 0))
         for remaining in range(n_updates - 1, -1, -1):
             now = NO_SUMS if remaining else sums
-            value += _sweep_tile(tiles, tile, pathways, momentum, entries, shifts, objective, now, scratch, pairs)
+            value += _sweep_tile(
+                tiles, tile, pathways, momentum, entries, shifts, objective, now, scratch, pairs
+            )
     totals = np.empty((n_pairs, 2))
     for at in range(2 * n_pairs):
         totals[at // 2, at % 2] = total(load(pairs, at * LANES))
@@ -118,11 +120,17 @@ def _sweep_tile(
         while cell < last_cell and np.uint64(tiles.codes[cell]) <= code:
             if np.uint64(tiles.codes[cell]) == code:
                 at = tiles.steps[cell] * LANES
-                store(scratch.values, at, where(bits(tiles.lanes[cell]), tiles.values[cell], load(scratch.values, at)))
+                store(
+                    scratch.values,
+                    at,
+                    where(bits(tiles.lanes[cell]), tiles.values[cell], load(scratch.values, at)),
+                )
             cell += np.uint64(1)
         begin, end = np.uint64(entries.offsets[code]), np.uint64(entries.offsets[code + np.uint64(1)])
         for at in range(0, length * LANES, STRIP * LANES):
-            y = _convolve(pathways, origin + at, entries.weights, shifts, begin, end, entries.background[code])
+            y = _convolve(
+                pathways, origin + at, entries.weights, shifts, begin, end, entries.background[code]
+            )
             x = load_strip(scratch.values, at)
             store(scratch.values, at, spread_strip(0))
             seen, x = where(x < 0, 0, load_strip(scratch.observed, at)), maximum(x, 0)

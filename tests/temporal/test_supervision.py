@@ -1,0 +1,90 @@
+import numpy as np
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from phenoloom import InputError, Sequences, SWoTTeD, load_model
+from phenoloom.evaluate.temporal_metrics import fit_p
+from phenoloom.evaluate.temporal_prediction import auc_by_step
+from phenoloom.synthetic.temporal import ordered_treatments, planted_sequences
+
+
+def held_out_auc(model, X, y):
+    return roc_auc_score(y[1000:], model.fit(X[:1000], y[:1000]).predict_proba(X[1000:])[:, 1])
+
+
+@pytest.fixture(scope="module")
+def ordered():
+    X, y = ordered_treatments(2_000)
+    return SWoTTeD(6, random_state=0).fit(X[:1000], y[:1000]), X[1000:], y[1000:]
+
+
+def test_the_order_of_two_treatments_carries_the_risk(ordered):
+    model, X, y = ordered
+    assert roc_auc_score(y, model.predict_proba(X)[:, 1]) > 0.95
+    assert np.argwhere(model.components_[model.coef_.argmax()]).tolist() == [[28, 0], [29, 1]]
+    assert model.from_outcome_.tolist() == [True] + [False] * 5
+    found = model.occurrences(X)
+    assert found.stays[found.phenotypes == 0].tolist() == np.flatnonzero(y).tolist()
+    np.testing.assert_allclose(model.start_profile(X).sum(axis=1), model.transform(X).sum(axis=0), rtol=0.01)
+
+
+def test_shuffled_labels_shape_nothing_and_score_a_half():
+    X, y = ordered_treatments(3_000)
+    model = SWoTTeD(6, random_state=0)
+    assert held_out_auc(model, X, np.random.default_rng(0).permutation(y)) == pytest.approx(0.5, abs=0.04)
+    np.testing.assert_array_equal(model.components_, SWoTTeD(6, random_state=0).fit(X[:1000]).components_)
+
+
+def test_scattered_risk_codes_are_gathered_and_the_risks_calibrated():
+    rng = np.random.default_rng(0)
+    stays = np.stack(planted_sequences(4_000, 30, n_steps=4).X.to_arrays())
+    scattered = rng.random((4_000, 20, 4)) < 0.03
+    y = rng.random(4_000) < 1 / (1 + np.exp(2.5 - 1.5 * scattered[:, :10].any(axis=2).sum(axis=1)))
+    X = Sequences.from_arrays(np.hstack([stays, scattered]))
+    model, plain = (SWoTTeD(6, 4, background=True, distinctness=d, random_state=0) for d in (0.5, 1))
+    assert held_out_auc(model, X, y) > held_out_auc(plain, X, y) + 0.1
+    assert not plain.from_outcome_.any()
+    weights = model.components_[model.coef_.argmax()].max(axis=1)
+    assert set(np.argsort(-weights)[:8]) <= set(range(30, 40))
+    assert model.predict_proba(X[1000:])[:, 1].mean() == pytest.approx(y[1000:].mean(), abs=0.03)
+
+
+def test_phenotypes_that_already_predict_are_all_kept():
+    data = planted_sequences(1_500, 40, start_rate=0.1)
+    y = np.random.default_rng(0).random(1_500) < np.where(data.starts[:, 0].any(axis=1), 0.6, 0.1)
+    model = SWoTTeD(4, random_state=0)
+    assert held_out_auc(model, data.X, y) > 0.7
+    assert fit_p(data.phenotypes, model.components_) > 0.98
+
+
+def test_the_risk_at_a_step_sees_nothing_later(ordered):
+    model, X, y = ordered
+    risks, early = model.risk_by_step(X), model.risk_by_step(X.first(4))
+    np.testing.assert_array_equal(np.array(risks)[:, :4], early)
+    np.testing.assert_allclose(np.array(risks)[:, -1], model.predict_proba(X)[:, 1])
+    aucs = auc_by_step(risks, y)
+    assert aucs[0] < 0.65 < 0.95 < aucs[-1]
+
+
+def test_unlabelled_stays_and_groups_are_accepted():
+    X, y = ordered_treatments(600)
+    labels = np.where(np.arange(600) % 3, y, np.nan)
+    model = SWoTTeD(4, random_state=0)
+    np.testing.assert_array_equal(
+        model.fit_transform(X, labels, groups=np.arange(600) // 2), model.transform(X)
+    )
+    assert roc_auc_score(y[::3], model.predict_proba(X[::3])[:, 1]) > 0.95
+    with pytest.raises(InputError, match="groups"):
+        model.fit(X, y, groups=[1, 2])
+    with pytest.raises(InputError, match="without an outcome"):
+        model.fit(X).predict_proba(X)
+
+
+def test_a_saved_model_keeps_its_outcome_lengths_and_gaps(tmp_path):
+    X, y = ordered_treatments(400)
+    model = SWoTTeD(5, 4, learn_lengths=True, max_gap=1, random_state=0).fit(X, y)
+    model.save(tmp_path / "model.npz")
+    loaded = load_model(tmp_path / "model.npz")
+    np.testing.assert_array_equal(loaded.lengths_, model.lengths_)
+    for method in ("transform", "predict_proba", "forecast"):
+        np.testing.assert_array_equal(getattr(loaded, method)(X), getattr(model, method)(X))
