@@ -112,7 +112,9 @@ def test_fits_keep_the_engines_contract(model, small, many_blocks, monkeypatch):
         return [np.sum(parts, axis=0, dtype=np.float64) for parts in zip(*run(self, *arguments), strict=True)]
 
     expected = clone(model).fit(small.X, small.y).predict_proba(small.X)
-    monkeypatch.setattr(Workers, "hold", lambda self, held: Held(held))
+    monkeypatch.setattr(
+        Workers, "hold", lambda self, items, make=None: Held(map(make, items) if make else items)
+    )
     monkeypatch.setattr(Workers, "map", run)
     monkeypatch.setattr(Workers, "sum", add)
     np.testing.assert_allclose(model.fit(small.X, small.y).predict_proba(small.X), expected, atol=1e-4)

@@ -1,6 +1,6 @@
 """Cut patients into blocks whose sizes depend on the data alone."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -9,6 +9,7 @@ from scipy import sparse
 
 from phenoloom.core.cooccurrence import Cooccurrence
 from phenoloom.core.ragged import offsets_of
+from phenoloom.engine.workers import Workers
 
 # In units of work. Below the first, calling a task costs too large a share of running it.
 _SMALLEST, _LARGEST = 150_000, 1_000_000
@@ -68,9 +69,12 @@ class Patients:
         return self.offsets, self.bounds, self.codes, self.counts, len(self.sizes)
 
 
-def patient_blocks(X: Cooccurrence, y: np.ndarray | None = None) -> Iterator[Patients]:
+def hold_patients(workers: Workers, X: Cooccurrence, y: np.ndarray | None = None) -> Sequence[Patients]:
     """The blocks of a fit. Patients with as many codes are put together, which makes loops predictable."""
-    for rows in block_slices(X):
+
+    def make(rows: slice) -> Patients:
         part = X[rows]
         order = np.lexsort([np.diff(matrix.indptr[part.offsets]) for matrix in part.modes[::-1]])
-        yield Patients.of(part[order], None if y is None else y[rows][order])
+        return Patients.of(part[order], None if y is None else y[rows][order])
+
+    return workers.hold(block_slices(X), make)

@@ -10,7 +10,7 @@ from phenoloom.core.errors import InputError
 from phenoloom.core.outcome import check_outcome
 from phenoloom.engine.workers import Workers
 from phenoloom.static.base import TensorModel
-from phenoloom.static.blocks import patient_blocks
+from phenoloom.static.blocks import hold_patients
 from phenoloom.static.components import KnownCodes, known_codes, split_modes, unit_rows
 from phenoloom.static.least_squares import checked_norm, fit_least_squares, project, start_from_patients
 from phenoloom.static.poisson import cell_blocks, fit_poisson, project_poisson
@@ -70,7 +70,7 @@ class NonNegativeCP(TensorModel):
         starts = (self._start(X, known, generator) for _ in range(self.n_init))
         with Workers(self.n_jobs) as workers:
             if self.loss == "squared":
-                solve = partial(fit_least_squares, workers, workers.hold(patient_blocks(X)), norm)
+                solve = partial(fit_least_squares, workers, hold_patients(workers, X), norm)
             else:
                 solve = partial(fit_poisson, workers, workers.hold(cell_blocks(X)))
             ends = (solve(start, allowed, self.max_iter, self.tol) for start in starts)

@@ -11,7 +11,7 @@ from phenoloom.core.cooccurrence import Cooccurrence
 from phenoloom.core.outcome import check_outcome, log_losses
 from phenoloom.engine.workers import Workers
 from phenoloom.static.base import TensorModel
-from phenoloom.static.blocks import Patients, patient_blocks
+from phenoloom.static.blocks import Patients, hold_patients
 from phenoloom.static.clusters import start_from_clusters
 from phenoloom.static.components import Solution
 from phenoloom.static.descent import descend
@@ -106,7 +106,7 @@ class KimCP(TensorModel):
         rank, mu, generator = self.n_components, self.mu_, self._generator()
         factors = Factors(start_from_clusters(X, graphs, start_from_patients(X, rank, generator), generator))
         columns = [factor[:, :rank] for factor in factors.modes]
-        blocks = workers.hold(patient_blocks(X, y))
+        blocks = hold_patients(workers, X, y)
         workers.map(start_loadings, blocks, factors.joined.shape[1])
 
         def update_codes(mode: int, gram: np.ndarray, target: np.ndarray) -> None:

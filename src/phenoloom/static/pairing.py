@@ -5,12 +5,13 @@ penalised CP add the codes that go with them. A phenotype may take only codes th
 which keeps out what everybody gets.
 """
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 import numpy as np
 
 from phenoloom.core.cooccurrence import Cooccurrence
 from phenoloom.core.ragged import owners
+from phenoloom.engine.workers import Workers
 from phenoloom.static.blocks import Patients, block_slices
 from phenoloom.static.components import split_modes, unit_rows
 from phenoloom.static.descent import descend
@@ -55,15 +56,20 @@ def _adjusted(penalty: float, overshoot: float, limits: tuple[float, float]) -> 
     return min(max(penalty * min(max(overshoot, 0.5), 2) ** 0.7, limits[0]), limits[1])
 
 
-def _scaled_blocks(X: Cooccurrence, squared_norms: np.ndarray, rank: int) -> Iterator[Patients]:
+def _hold_scaled(
+    workers: Workers, X: Cooccurrence, squared_norms: np.ndarray, rank: int
+) -> Sequence[Patients]:
     """The tensor at a squared norm of 1 a phenotype, with its largest patients shrunk so that none rules."""
     capped = np.minimum(squared_norms, _LARGEST * np.quantile(squared_norms[squared_norms > 0], 0.98))
     by_mode = (capped / np.where(capped > 0, squared_norms, 1) * rank / capped.sum()) ** 0.25
-    for rows in block_slices(X):
+
+    def make(rows: slice) -> Patients:
         block = Patients.of(X[rows])
         by_term = by_mode[rows][owners(block.offsets)].astype(np.float32)
         block.counts = block.counts * np.repeat(by_term, np.diff(block.bounds[::2]))
-        yield block
+        return block
+
+    return workers.hold(block_slices(X), make)
 
 
 def pair_modes(
@@ -107,7 +113,7 @@ def pair_modes(
         columns *= columns >= cut * columns.max(axis=0)
         columns /= np.sqrt(np.maximum(np.einsum("jr,jr->r", columns, columns), 1e-30))
 
-    blocks, unscaled = workers.hold(_scaled_blocks(X, squared_norms, rank)), as_row(np.ones(rank))
+    blocks, unscaled = _hold_scaled(workers, X, squared_norms, rank), as_row(np.ones(rank))
     workers.map(start_loadings, blocks, len(unscaled))
     for _ in range(_SWEEPS):
         sweep(workers, blocks, factors, update_codes, improve_patients, unscaled, 2)

@@ -1,6 +1,6 @@
 """The blocks that `SupervisedCP` works on: which codes each patient has, with the modes side by side."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -48,10 +48,13 @@ def scoring(phenotypes: np.ndarray, thresholds: np.ndarray) -> tuple[np.ndarray,
     return as_factor(phenotypes.T), as_row(thresholds)
 
 
-def record_blocks(X: Cooccurrence, **columns: np.ndarray) -> Iterator[Records]:
+def hold_records(workers: Workers, X: Cooccurrence, columns: dict[str, np.ndarray]) -> Sequence[Records]:
     """Cut X into blocks, and with it any arrays that have one row a patient."""
-    for rows in block_slices(X):
-        yield Records.of(X[rows], **{name: column[rows] for name, column in columns.items()})
+
+    def make(rows: slice) -> Records:
+        return Records.of(X[rows], **{name: column[rows] for name, column in columns.items()})
+
+    return workers.hold(block_slices(X), make)
 
 
 def _count(block: Records) -> tuple[int, np.ndarray, np.ndarray]:

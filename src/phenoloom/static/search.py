@@ -12,7 +12,7 @@ from phenoloom.static.components import KnownCodes, heaviest_first, unit_rows
 from phenoloom.static.guide import fit_guide
 from phenoloom.static.mixture import Mixture, fit_mixture, prune
 from phenoloom.static.pairing import pair_modes
-from phenoloom.static.records import Sample, record_blocks
+from phenoloom.static.records import Sample, hold_records
 from phenoloom.static.seeding import embed_codes, starting_rates
 from phenoloom.static.steering import split_points, steer
 
@@ -46,7 +46,7 @@ class Search:
         if len(X) > size:
             rows = np.sort(generator.choice(len(X), size, replace=False))
             self.sampled, columns = X[rows], {name: column[rows] for name, column in columns.items()}
-        self.sample = Sample(workers, workers.hold(record_blocks(self.sampled, **columns)), X.shape[1:])
+        self.sample = Sample(workers, hold_records(workers, self.sampled, columns), X.shape[1:])
         self.frequencies = self.sample.frequencies if self.sampled is X else X.patients_by_code() / len(X)
         neighbours = None if similarities is None else _lending(similarities)
         self.factorise = partial(fit_mixture, self.sample, neighbours=neighbours, tol=tol)
@@ -74,7 +74,7 @@ class Search:
         sample, n_covariates = self.sample, self.columns["covariates"].shape[1]
         labelled = sample.blocks
         if self.sampled is not self.X:
-            labelled = sample.workers.hold(record_blocks(self.X, **self.columns))
+            labelled = hold_records(sample.workers, self.X, self.columns)
         guide = fit_guide(sample, labelled, self.phenotypes, self.thresholds, self.columns["y"], n_covariates)
         del labelled
         size = (self.mixture.counts * (self.phenotypes > 0)).sum(axis=1)

@@ -152,10 +152,10 @@ class SupervisedCP(StaticModel):
 
     def _expected(self, workers: Workers, visible: Cooccurrence, hidden: np.ndarray) -> np.ndarray:
         from phenoloom.static.mixture import expected_counts
-        from phenoloom.static.records import mode_indicator, record_blocks
+        from phenoloom.static.records import Records, mode_indicator
 
         shared = self.rates_, np.concatenate(self.background_), mode_indicator(visible.shape[1:]), hidden
-        return np.vstack(workers.map(expected_counts, list(record_blocks(visible)), *shared))
+        return np.vstack(workers.map(expected_counts, [*map(Records.of, parts_of(visible))], *shared))
 
 
 def _block_memberships(X: Cooccurrence, weights: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
