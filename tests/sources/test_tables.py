@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from benchmarks.mimic_sized import write_mimic
 from phenoloom.core.errors import InputError
 from tests.sources.tables import (
     EICU,
@@ -213,3 +214,16 @@ def test_ids_that_pandas_wrote_as_fractions(tmp_path):
 def test_spaces_after_separators(tmp_path):
     padded = EICU | {"patient": EICU["patient"].replace(",", ", ")}
     assert whole(load(folder(tmp_path / "a", padded))) == whole(load(folder(tmp_path / "b", EICU)))
+
+
+def test_a_death_after_the_start_of_an_omop_visit_with_no_end_leaves_it_unlabelled(tmp_path):
+    visits = OMOP["visit_occurrence"].replace("2020-02-05", "").replace("993,", "993.0,")
+    cohort = load(folder(tmp_path, OMOP | {"visit_occurrence": visits}), outcome="mortality")
+    np.testing.assert_array_equal(cohort.outcome, [np.nan, 0])
+
+
+def test_the_benchmark_cohort_is_read_as_mimic(tmp_path):
+    write_mimic(tmp_path, scale=0.002)
+    cohort = load(tmp_path, outcome="mortality")
+    assert (cohort.flow.source, cohort.options.domains) == ("MIMIC-III", ("lab", "age", "drug", "treatment"))
+    assert 0 < cohort.outcome.mean() < 0.3

@@ -83,7 +83,7 @@ class Placer:
         end = None if rows.end is None else rows.end[at]
         failed = self._selection.failed[stay] if self._selection.failed.any() else None
         for position, stage in enumerate(self._selection.stages[1:] if failed is not None else (), start=1):
-            drop(f"its stay fails the rule: {stage.rule}", failed == position)
+            drop(f"its stay fails the rule: {stage.rule}", np.asarray(failed == position))
         for reason, marked in self._code_reasons.items():
             drop(reason, marked[code])
         timed = time != NO_TIME

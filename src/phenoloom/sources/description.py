@@ -64,6 +64,7 @@ _SECTIONS: dict[str, tuple[dict[str, Any], tuple[str, ...]]] = {
         | {"dictionary": dict, "measures": dict | str},
         ("from",),
     ),
+    "measure": (_text("where", "value"), ("where", "value")),
     "dictionary": (_text("from", "system", "code", "label") | {"fallback": bool}, ("from", "code", "label")),
 }
 
@@ -119,6 +120,9 @@ def _parse(text: str, origin: str) -> Description:
             _refuse_unknown([entry["measures"]], _library("measures"), f"{origin}: there are no measures")
             entry["measures"] = _library("measures")[entry["measures"]]
         _refuse_unknown(entry.get("measures", {}), _library("findings"), f"{origin}: there is no measure")
+        for measure, given in entry.get("measures", {}).items():
+            if not isinstance(given, str):
+                _check(given, "measure", f"{origin}, {measure}")
     if sections.get("clock", "stay") != "stay":
         raise InputError(f'{origin}: clock can only be "stay"; leave it out for dates')
     return Description(
@@ -159,16 +163,18 @@ def _library(stem: str) -> dict[str, Any]:
     return tomllib.loads(_shipped(stem))
 
 
-def finding_sql(measures: Mapping[str, str], wide: bool) -> str:
+def finding_sql(measures: Mapping[str, Any], wide: bool) -> str:
     """SQL for the gravest finding of a row: "normal", or null if it measures none of `measures`.
 
     A wide row holds several measures, and becomes one row for each.
     """
     cases = []
-    for measure, value in measures.items():
+    for measure, given in measures.items():
+        value = given if isinstance(given, str) else given["value"]
+        where = f"({value}) IS NOT NULL" if isinstance(given, str) else given["where"]
         grades = _library("findings")[measure].items()
         bands = " ".join(f"WHEN ({value}) {test} THEN {literal(text)}" for test, text in grades)
-        cases.append(f"WHEN ({value}) IS NOT NULL THEN CASE {bands} ELSE 'normal' END")
+        cases.append(f"WHEN {where} THEN CASE {bands} WHEN ({value}) IS NOT NULL THEN 'normal' END")
     if wide:
         return f"unnest([{', '.join(f'CASE {case} END' for case in cases)}])"
     return f"CASE {' '.join(cases)} END"

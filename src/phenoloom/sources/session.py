@@ -13,7 +13,7 @@ import duckdb
 from phenoloom.core.errors import InputError
 
 _MACROS = """
-CREATE MACRO num(x) AS CAST(nullif(nullif(trim(x), ''), 'NA') AS DOUBLE);
+CREATE MACRO num(x) AS CASE WHEN x IN ('', ' ', 'NA') THEN NULL ELSE x::DOUBLE END;
 CREATE MACRO whole(x) AS regexp_replace(trim(x), '\\.0+$', '');
 CREATE MACRO yes(x) AS CASE WHEN lower(trim(x)) IN ('t', 'true', 'y', 'yes') THEN true
     WHEN lower(trim(x)) IN ('f', 'false', 'n', 'no') THEN false
