@@ -37,18 +37,23 @@ class Size:
     whole_grid: bool
 
 
-FULL, QUICK = Size(10, 20, 10, None, 500, True), Size(5, 4, 2, 500, 100, False)
+FULL, QUICK = Size(10, 20, 10, None, 500, True), Size(5, 4, 2, 300, 80, False)
 
 
 def on_planted(seeds, rank, *, n_successive=0, noise=None, **parameters):
-    """Median FIT_P and held-out FIT_X on the paper's data: 500 stays, 20 codes, 10 steps, window 3."""
+    """Medians of FIT_P, held-out FIT_X, and their versions that forgive scale: cosine and capped FIT_X.
+
+    The data is the paper's default: 500 stays, 20 codes, 10 steps and a window of 3.
+    """
     scores = []
     for seed in range(seeds):
         truth = planted_sequences(n_components=rank, n_successive=n_successive, seed=seed)
         train, test = split(truth.X, seed)
         train = with_noise(train, seed=seed, **noise) if noise else train
         model = SWoTTeD(rank, 3, random_state=seed, **parameters).fit(train)
-        scores.append((fit_p(truth.phenotypes, model.components_), model.fit_score(test)))
+        recovery = (measure(truth.phenotypes, model.components_) for measure in (fit_p, similarity))
+        fits = (model.fit_score(test, capped=capped) for capped in (False, True))
+        scores.append(np.ravel(list(zip(recovery, fits, strict=True))))
     return np.median(scores, axis=0).tolist()
 
 
@@ -95,11 +100,12 @@ def noise(size, _):
 
 
 def normalisation(size, _):
-    """Appendix B.1: FIT_P / FIT_X with and without the bounds on P and W."""
+    """Appendix B.1: with and without the bounds on P and W."""
     rows = []
-    for rank in RANKS:
-        bounded, free = (on_planted(size.runs, rank, bounded=choice) for choice in (True, False))
-        rows.append({"rank": rank, "bounded": pair(bounded), "free": pair(free)})
+    for rank, bounded in product(RANKS, (True, False)):
+        scores = on_planted(size.runs, rank, bounded=bounded)
+        names = ("FIT_P", "FIT_X", "cosine with the truth", "capped FIT_X")
+        rows.append({"rank": rank, "bounded": bounded} | dict(zip(names, scores, strict=True)))
     show(rows)
 
 
@@ -199,7 +205,7 @@ EXPERIMENTS = {each.__name__: each for each in (sweep, succession, planted, real
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument(
-        "--quick", action="store_true", help="fewer runs, and 500 stays of each real data set"
+        "--quick", action="store_true", help="fewer runs, and 300 stays of each real data set"
     )
     parser.add_argument("--only", nargs="+", choices=EXPERIMENTS, default=list(EXPERIMENTS))
     parser.add_argument("--mimic", metavar="FOLDER", help="a full MIMIC-IV, in place of the demo")

@@ -106,7 +106,7 @@ def test_the_estimator_contract(kind, sizes, tmp_path):
 
 
 @pytest.mark.parametrize("kind", MODELS)
-@pytest.mark.parametrize("rank", [1, 12])
+@pytest.mark.parametrize("rank", [1, 12, 40])
 def test_any_rank_gives_a_finite_model(kind, rank):
     X = Cooccurrence.from_matrices(np.eye(4)[[0, 1, 2, 0, 1]], np.eye(3)[[0, 1, 2, 0, 0]])
     assert np.isfinite(kind(rank, random_state=0).fit_transform(X)).all()

@@ -6,7 +6,7 @@ from phenoloom.core.cooccurrence import Cooccurrence
 from phenoloom.core.errors import InputError
 from phenoloom.engine.workers import Workers
 from phenoloom.static.base import TensorModel
-from phenoloom.static.least_squares import Solution, unit_rows
+from phenoloom.static.components import Solution, unit_rows
 
 
 class BiasedModel(TensorModel):

@@ -7,8 +7,7 @@ import numpy as np
 from phenoloom.baselines.extra import require
 from phenoloom.baselines.single_step import SingleStepModel
 from phenoloom.baselines.steps import Steps
-from phenoloom.static.kernels import as_factor, multiply, multiply_transposed, observed_over_expected
-from phenoloom.static.poisson import FLOOR
+from phenoloom.static.kernels import FLOOR, as_factor, multiply, multiply_transposed, observed_over_expected
 
 _WARM_UP = 10  # epochs without the LSTM
 _UPDATES = 3  # of the pathways and the phenotypes in an epoch

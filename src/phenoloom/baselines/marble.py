@@ -10,9 +10,10 @@ from phenoloom.core.cooccurrence import Cooccurrence
 from phenoloom.core.errors import InputError
 from phenoloom.core.outcome import check_outcome
 from phenoloom.engine.workers import Workers
-from phenoloom.static.kernels import as_factor, multiply, multiply_transposed, observed_over_expected
-from phenoloom.static.least_squares import Solution, checked_norm, start_from_patients
-from phenoloom.static.poisson import FLOOR, project_poisson
+from phenoloom.static.components import Solution
+from phenoloom.static.kernels import FLOOR, as_factor, multiply, multiply_transposed, observed_over_expected
+from phenoloom.static.least_squares import checked_norm, start_from_patients
+from phenoloom.static.poisson import project_poisson
 
 MOST_CELLS = 50_000_000
 _STATIONARY = 1e-4

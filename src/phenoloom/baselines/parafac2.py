@@ -52,7 +52,8 @@ class PARAFAC2(SingleStepModel):
         ]
         limits = {"n_iter_max": self.max_iter, "tol": self.tol}
         for seed in rng.integers(2**31, size=_STARTS).tolist():
-            with suppress(np.linalg.LinAlgError):  # TensorLy stops when a phenotype dies
+            # TensorLy stops when a phenotype dies, and its error at an exact fit can round to NaN.
+            with suppress(np.linalg.LinAlgError), np.errstate(invalid="ignore"):
                 (weights, (S, H, V), _), errors = parafac2(
                     slices,
                     self.n_components,
@@ -66,7 +67,7 @@ class PARAFAC2(SingleStepModel):
             raise InputError(f"PARAFAC2 lost a phenotype from each of {_STARTS} starts: lower the rank")
         lengths = np.linalg.norm(H, axis=0)
         self.shared_factor_ = H / np.where(lengths > 0, lengths, 1)
-        return V, S * weights * lengths, list(map(float, errors))
+        return V, S * weights * lengths, np.nan_to_num(errors).tolist()
 
     def _project(self, steps: Steps, columns: np.ndarray) -> np.ndarray:
         """Alternate each stay's best Q_k and its best s_k, refilling hidden cells from the model."""

@@ -9,8 +9,9 @@ from phenoloom.core.cooccurrence import Cooccurrence
 from phenoloom.core.errors import InputError
 from phenoloom.core.outcome import check_outcome
 from phenoloom.engine.workers import Workers
+from phenoloom.static.components import Solution, unit_rows
 from phenoloom.static.kernels import as_factor, multiply, multiply_transposed
-from phenoloom.static.least_squares import Solution, checked_norm, start_from_patients, unit_rows
+from phenoloom.static.least_squares import checked_norm, start_from_patients
 
 _INNER_STEPS = 3
 _SWEEPS_PER_CHOICE = 10  # of the term that serves as the bias

@@ -106,7 +106,11 @@ class Ours:
     def fit(self, training: Training) -> Fitted:
         start = perf_counter()
         model = fit_model(training.cohort, replace(training.settings, **self.changes))
-        risk = (lambda cohort: model.risk(model.tensor(cohort))) if model.predicts else None
+        risk = (
+            (lambda cohort: model.estimator.predict_proba(model.tensor(cohort))[:, 1])
+            if model.predicts
+            else None
+        )
         return Fitted(risk, perf_counter() - start, model.estimator, model.tensor, model.phenotypes)
 
 
@@ -192,7 +196,7 @@ Contender = Ours | Regression | Baseline
 
 BASELINES = {
     "static": (
-        Baseline("KimCP", static.KimCP, "mu", (1e-6, 1e-4, 1e-2), relative=True),
+        Baseline("KimCP", static.KimCP, "mu", (0, None, 1000)),
         Baseline("CP", static.NonNegativeCP, "loss", ("squared", "poisson")),
         Baseline("Rubik", baselines.Rubik, "orthogonality", (1e-4, 1e-2, 1.0), relative=True),
         Baseline("Marble", baselines.Marble, "threshold", (1e-3, 3e-3, 1e-2), {"max_iter": 50}),

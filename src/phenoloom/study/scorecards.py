@@ -71,7 +71,10 @@ class Scorecard:
             row |= {"auc": scores["auc"], "brier": scores["brier"]}
             if not is_reference:
                 row["auc_gap"] = tables.auc_gap(self.risk)
-        row |= {name: _across_folds(values) for name, values in self.measures.items()}
+        row |= {
+            name: _across_folds(values, -np.inf if name == "fit" else 0)
+            for name, values in self.measures.items()
+        }
         if pairs := list(combinations(self.phenotypes, 2)):
             row["stability"] = [
                 np.mean([first.counterparts(second)[1].mean() for first, second in pairs]),
@@ -107,14 +110,14 @@ def _distinctness(phenotypes: PhenotypeSet) -> dict[str, float]:
     return {"overlap": overlap(modes), "relative_length": relative_length(modes)}
 
 
-def _across_folds(values: list[float]) -> list[float | None]:
+def _across_folds(values: list[float], least: float) -> list[float | None]:
     """The mean with a 95% interval, widened because the folds share training stays."""
     finite = [value for value in values if np.isfinite(value)]
     n, mean = len(finite), float(np.mean(finite)) if finite else np.nan
     if n < 2:
         return [mean, None, None]
     reach = stats.t.ppf(0.975, n - 1) * np.std(finite, ddof=1) * np.sqrt(1 / n + 1 / (n - 1))
-    return [mean, mean - reach, mean + reach]
+    return [mean, max(mean - reach, least), min(mean + reach, 1)]
 
 
 def severity_cards(

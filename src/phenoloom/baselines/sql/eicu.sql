@@ -1,5 +1,6 @@
 -- apacheApsVar already holds each measure's worst value by the rule of APS III. -1 is missing.
 CREATE MACRO given(x) AS CASE WHEN num(x) >= 0 THEN num(x) END;
+CREATE MACRO flag(x) AS yes(CASE WHEN trim(x) NOT IN ('-1', '-1.0') THEN x END);
 
 CREATE TEMP TABLE aps AS
 SELECT DISTINCT ON (stay_id) whole(patientunitstayid) AS stay_id, * FROM apacheapsvar WHERE chosen(stay_id);
@@ -11,23 +12,24 @@ SELECT DISTINCT ON (stay_id)
     CASE WHEN num(hospitaladmitoffset) > 0 THEN 0 ELSE -num(hospitaladmitoffset) END AS minutes_before_icu,
     given(urine) AS urine,
     -- `meds` marks a patient too sedated to assess, who counts as normal.
-    CASE WHEN yes(aps.meds) THEN 4 ELSE nullif(given(aps.eyes), 0) END AS gcs_eyes,
-    CASE WHEN yes(aps.meds) THEN 5 ELSE nullif(given(aps.verbal), 0) END AS gcs_verbal,
-    CASE WHEN yes(aps.meds) THEN 6 ELSE nullif(given(aps.motor), 0) END AS gcs_motor,
-    greatest(yes(oobintubday1), yes(intubated))::INTEGER AS ventilated,
-    yes(vent)::INTEGER AS ventilated_at_worst_rate,
-    (greatest(yes(oobventday1), yes(vent)) AND ventilated IS DISTINCT FROM 1)::INTEGER AS cpap,
+    CASE WHEN flag(aps.meds) THEN 4 ELSE nullif(given(aps.eyes), 0) END AS gcs_eyes,
+    CASE WHEN flag(aps.meds) THEN 5 ELSE nullif(given(aps.verbal), 0) END AS gcs_verbal,
+    CASE WHEN flag(aps.meds) THEN 6 ELSE nullif(given(aps.motor), 0) END AS gcs_motor,
+    greatest(flag(oobintubday1), flag(intubated))::INTEGER AS ventilated,
+    flag(vent)::INTEGER AS ventilated_at_worst_rate,
+    (greatest(flag(oobventday1), flag(vent))
+        AND greatest(flag(oobintubday1), flag(intubated)) IS NOT true)::INTEGER AS cpap,
     -- electivesurgery is blank unless the patient came from surgery.
     CASE WHEN v.stay_id IS NOT NULL THEN (given(electivesurgery) IS NOT NULL)::INTEGER END AS surgery,
-    CASE WHEN v.stay_id IS NOT NULL THEN coalesce(yes(electivesurgery), false)::INTEGER END AS elective,
-    yes(dialysis)::INTEGER AS chronic_dialysis,
+    CASE WHEN v.stay_id IS NOT NULL THEN coalesce(flag(electivesurgery), false)::INTEGER END AS elective,
+    flag(dialysis)::INTEGER AS chronic_dialysis,
     greatest(
-        yes(hepaticfailure), yes(cirrhosis), yes(immunosuppression), yes(v.aids), yes(lymphoma), yes(leukemia),
-        yes(dialysis)
+        flag(hepaticfailure), flag(cirrhosis), flag(immunosuppression), flag(v.aids), flag(lymphoma), flag(leukemia),
+        flag(dialysis)
     )::INTEGER AS organ_insufficiency,
-    yes(v.aids)::INTEGER AS aids,
-    greatest(yes(lymphoma), yes(leukemia))::INTEGER AS haematological_malignancy,
-    yes(metastaticcancer)::INTEGER AS metastatic_cancer
+    flag(v.aids)::INTEGER AS aids,
+    greatest(flag(lymphoma), flag(leukemia))::INTEGER AS haematological_malignancy,
+    flag(metastaticcancer)::INTEGER AS metastatic_cancer
 FROM (SELECT whole(patientunitstayid) AS stay_id, age, hospitaladmitoffset FROM patient) p
 LEFT JOIN aps USING (stay_id)
 LEFT JOIN (SELECT whole(patientunitstayid) AS stay_id, * FROM apachepredvar) v USING (stay_id)
@@ -59,5 +61,5 @@ WHERE num(minute) >= 0 AND num(minute) < 1440 AND num(value) > 0 AND num(value) 
 CREATE TEMP VIEW gases AS
 SELECT stay_id, CASE WHEN num(fio2) BETWEEN 20 AND 100 THEN num(fio2) / 100 END AS fio2,
     given(pao2) AS pao2, given(pco2) AS paco2, given(ph) AS ph,
-    yes(intubated)::INTEGER AS ventilated, yes(vent)::INTEGER AS cpap
+    flag(intubated)::INTEGER AS ventilated, flag(vent)::INTEGER AS cpap
 FROM aps WHERE coalesce(given(pao2), given(ph)) IS NOT NULL;
