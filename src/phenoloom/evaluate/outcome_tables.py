@@ -71,10 +71,21 @@ class OutcomeTables:
             )
         return table if len(table) > 1 else []
 
+    def keeps_apart(self, levels: np.ndarray) -> bool:
+        """Whether the stays of each level could be counted alone."""
+        _, levels = np.unique(levels[self.counted], return_inverse=True)
+        return len(self._census.tally(levels)) > levels.max()
+
     def odds_ratios(self, strengths: np.ndarray) -> list[performance.Estimate]:
-        """Of a typical member against a stay with no membership. `strengths` is (stays, phenotypes)."""
+        """Of a typical member against a stay with no membership.
+
+        `strengths` is (stays, phenotypes). Stays with NaN get an intercept of their own, so that the members
+        among them are not taken for non-members.
+        """
         features = np.minimum(self._of_scored(strengths), 1)
-        return performance.odds_ratios(features, self._outcome, self._patients)
+        gaps = {column.tobytes(): column for column in np.isnan(features).T if column.any()}
+        design = np.column_stack([np.nan_to_num(features), *gaps.values()])
+        return performance.odds_ratios(design, self._outcome, self._patients)[: features.shape[1]]
 
     def by_membership(self, strength: np.ndarray) -> list[dict[str, Any]]:
         """The outcome among non-members, partial members and strong members of one phenotype."""
@@ -92,7 +103,7 @@ class OutcomeTables:
 
     def by_third(self, score: np.ndarray) -> list[dict[str, Any]]:
         """The outcome by thirds of a score that nearly every stay has some of."""
-        score = score[self.counted]
+        score = np.nan_to_num(score[self.counted])
         groups = self._groups(np.searchsorted(np.quantile(score, [1 / 3, 2 / 3]), score))
         names = (" or ".join(_THIRDS[level] for level in group.levels) for group, _ in groups)
         table = [

@@ -11,6 +11,7 @@ from phenoloom.core.vocabulary import Vocabulary
 from phenoloom.evaluate.temporal_metrics import step_cosines
 
 STABLE = 0.8  # the mean similarity to its counterparts that a phenotype needs
+RECOGNISABLE = 0.5  # below this similarity a refit's phenotype is no counterpart to measure a risk with
 LOOSE = 0.05  # the mean correlation among its codes that a static phenotype needs
 SINGLE = 0.8  # the share of its squared weights that one cell of a temporal phenotype may hold
 TWIN = 0.8  # the similarity from which two phenotypes of one model count as the same

@@ -127,7 +127,9 @@ def stability(findings: Findings) -> Picture:
     figure, axes = plot(9.5, 2.8, "Phenotype", "Similarity in refits")
     similarities = np.array(findings["refits"])
     means, numbers = similarities.mean(axis=0), 1 + np.arange(similarities.shape[1])
-    axes.bar(numbers, means, 0.7, color=np.where(means < STABLE, VERMILLION, BLUE).tolist(), alpha=0.45)
+    axes.bar(
+        numbers, means, 0.7, color=np.where(means.round(2) < STABLE, VERMILLION, BLUE).tolist(), alpha=0.45
+    )
     axes.plot(np.tile(numbers, len(similarities)), similarities.ravel(), ".", color=INK, markersize=4)
     axes.axhline(STABLE, color=INK, linestyle="--", linewidth=0.8)
     axes.set(ylim=(0, 1.04), xlim=(0.4, len(numbers) + 0.6))
@@ -191,7 +193,7 @@ def available(findings: Findings) -> dict[str, Callable[..., Picture]]:
     curves = scores and len(scores["model"]["bins"]) > 2
     drawn: dict[str, Any] = {
         "phenotypes": phenotypes,
-        "risk_map": _mapped(findings) and risk_map,
+        "risk_map": len(_mapped(findings)) > 1 and risk_map,
         "roc": curves and roc,
         "calibration": curves and calibration,
         "auc_by_step": scores and len(scores["by_step"]) > 1 and auc_by_step,

@@ -57,7 +57,8 @@ def auc_kind(findings: Findings) -> str:
 
 
 def outcome_name(findings: Findings) -> str:
-    return "mortality" if findings["settings"].get("outcome") == "mortality" else "the outcome"
+    deaths = findings["settings"].get("outcome") == "mortality" or findings.get("synthetic")
+    return "mortality" if deaths else "the outcome"
 
 
 def is_retrospective(findings: Findings) -> bool:

@@ -32,7 +32,6 @@ from phenoloom.study.settings import Settings
 from phenoloom.study.validating import HeldOut
 
 FORMAT_VERSION = 1
-_RECOGNISABLE = 0.5  # below this stability the refits hold no counterpart to measure an association with
 _AGE_EDGES = (45, 65, 80)
 _AGE_BANDS = ("under 45", "45 to 64", "65 to 79", "80 and over", "unknown")
 _MOST_LEVELS = 20
@@ -203,13 +202,21 @@ def _add_associations(
     """Odds ratios and the outcome by membership, from models that never saw the stay."""
     # Two twins in one regression would share one effect between them.
     distinct = [each for each in phenotypes if not each["twin_of"]]
-    strengths = np.nan_to_num(held_out.strengths[:, [each["number"] - 1 for each in distinct]])
-    census = Census(held_out.cohort.patients, least)
+    strengths = held_out.strengths[:, [each["number"] - 1 for each in distinct]]
+    census, unknown = Census(held_out.cohort.patients, least), np.isnan(strengths)
+    # A fold whose refit lacks a phenotype is left out of its table. That tells folds apart by subtraction.
+    may_leave_out = tables.keeps_apart(
+        np.unique(np.packbits(unknown, axis=1), axis=0, return_inverse=True)[1].ravel()
+    )
     for phenotype, strength, ratio in zip(distinct, strengths.T, tables.odds_ratios(strengths), strict=True):
-        found_again = held_out.design != "folds" or phenotype["stability"] >= _RECOGNISABLE
-        if found_again and (phenotype["leaning"] or census.count(strength >= MEMBER)):
-            phenotype["odds_ratio"] = ratio
-            phenotype["bands"] = (tables.by_third if phenotype["leaning"] else tables.by_membership)(strength)
+        known = ~np.isnan(strength)
+        if known.mean() < 0.5 or not (phenotype["leaning"] or census.count(strength >= MEMBER)):
+            continue
+        phenotype["odds_ratio"] = ratio
+        if known.all() or may_leave_out:
+            risk = np.where(known, held_out.risk, np.nan)
+            own = OutcomeTables(census, held_out.cohort.outcome, risk, held_out.cohort.true_rate)
+            phenotype["bands"] = (own.by_third if phenotype["leaning"] else own.by_membership)(strength)
 
 
 def _codes(phenotypes: PhenotypeSet, number: int) -> list[dict[str, Any]]:

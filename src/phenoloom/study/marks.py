@@ -23,7 +23,11 @@ def mark_phenotypes(
     twins = shadows(memberships * (describes & ~loose)) | phenotypes.twins
     marked = []
     for number in range(len(phenotypes)):
-        doubts = {"twin": number in twins, "unstable": stability[number] < STABLE, "loose": loose[number]}
+        doubts = {
+            "twin": number in twins,
+            "unstable": round(stability[number], 2) < STABLE,
+            "loose": loose[number],
+        }
         marks = ["empty"] if empty[number] else [mark for mark, applies in doubts.items() if applies]
         marked.append({"marks": marks, "twin_of": twins[number] + 1 if "twin" in marks else None})
     return marked

@@ -39,7 +39,8 @@ def _selected(final: StudyModel, cohort: Cohort) -> list[dict[str, Any]]:
     for row in selected_phenotypes(half.estimator, *parts):
         # Level 0 is no membership, so that the prevalence is a sum of the same cells as the rates.
         groups = census.tally(np.where(involved[:, row.phenotype], 1 + row.bins, 0))
-        outside = groups[0].stays if groups[0].levels == range(1) else None
+        apart = len(groups) == 1 or groups[0].levels == range(1)
+        members = Census(census.patients, census.least).count(involved[:, row.phenotype]) if apart else None
         bands = [
             {
                 "from": max(group.levels.start - 1, 0) / MEMBERSHIP_BINS,
@@ -54,7 +55,7 @@ def _selected(final: StudyModel, cohort: Cohort) -> list[dict[str, Any]]:
                 "name": names[row.phenotype],
                 "nearest": partner[row.phenotype] + 1,
                 "similarity": similarity[row.phenotype],
-                "prevalence": outside and 1 - outside / len(census),
+                "prevalence": members and members / len(census),
                 "bands": bands if len(bands) > 1 else [],
             }
         )

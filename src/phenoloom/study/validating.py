@@ -13,6 +13,7 @@ from phenoloom.core.errors import InputError
 from phenoloom.core.ragged import runs
 from phenoloom.evaluate.folds import Fold, patient_folds, sample_patients
 from phenoloom.evaluate.performance import sampling_shift
+from phenoloom.evaluate.stability import RECOGNISABLE
 from phenoloom.prepare.tensors import to_matrices
 from phenoloom.study.fitting import choose_sizes, fit_model
 from phenoloom.study.models import StudyModel
@@ -153,12 +154,13 @@ def validate(
         similarities.append(similarity)
         if split:
             continue
+        found = np.where(similarity >= RECOGNISABLE, 1, np.nan)
         if undecided is None:
-            held_out.strengths[test] = held_out.add_scores(refit, test)[:, partner]
+            held_out.strengths[test] = held_out.add_scores(refit, test)[:, partner] * found
             held_out.add_yardsticks(refit, part, test)
             continue
         memberships = refit.estimator.transform(refit.tensor(training.take(test)))
-        held_out.strengths[test] = refit.strengths(memberships)[:, partner]
+        held_out.strengths[test] = refit.strengths(memberships)[:, partner] * found
         if final.predicts or not held_out.fits:  # where there are no risks to pool, one fold is enough
             with suppress(InputError):
                 sized, _ = choose_sizes(part, replace(undecided, seed=seed))
