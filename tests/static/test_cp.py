@@ -5,6 +5,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from phenoloom import Cooccurrence, InputError, NonNegativeCP, SupervisedCP
 from phenoloom.evaluate.static_match import match_static
+from phenoloom.synthetic.static import planted_cooccurrence
 
 
 @pytest.mark.parametrize("shape", [(30, 8), (30, 5, 6), (12, 3, 4, 3)])
@@ -52,7 +53,8 @@ def test_memory_follows_the_codes_not_the_cells():
 
 
 @pytest.mark.parametrize("model", [NonNegativeCP(4), NonNegativeCP(4, loss="poisson"), SupervisedCP(4)])
-def test_pinned_and_seeded_phenotypes_come_first(small, model):
+def test_pinned_and_seeded_phenotypes_come_first(model):
+    small = planted_cooccurrence(500, (30, 40), 4, n_ubiquitous=0)
     lists = [[np.flatnonzero(rows[r]).tolist() for rows in small.components] for r in (2, 0)]
     pinned, seeded = [lists[0][0][:2], []], [lists[1][0][:2], lists[1][1][:1]]
     model.set_params(pinned=[pinned], seeds=[seeded], random_state=0).fit(small.X, small.y)

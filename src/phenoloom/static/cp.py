@@ -12,7 +12,7 @@ from phenoloom.engine.workers import Workers
 from phenoloom.static.base import TensorModel
 from phenoloom.static.blocks import hold_patients
 from phenoloom.static.components import KnownCodes, known_codes, split_modes, unit_rows
-from phenoloom.static.least_squares import checked_norm, fit_least_squares, project, start_from_patients
+from phenoloom.static.least_squares import checked_norm, fit_least_squares, project
 from phenoloom.static.poisson import cell_blocks, fit_poisson, project_poisson
 
 
@@ -78,8 +78,7 @@ class NonNegativeCP(TensorModel):
         return self
 
     def _start(self, X: Cooccurrence, known: KnownCodes, generator: np.random.Generator) -> list[np.ndarray]:
-        start = np.hstack(start_from_patients(X, self.n_components, generator))
-        start = (known.listed + 0.01 * start) * known.allowed
+        start = (known.listed + 0.01 * generator.exponential(size=known.listed.shape)) * known.allowed
         return [unit_rows(rows) for rows in split_modes(start, X.shape[1:])]
 
     def _project(self, workers: Workers, X: Cooccurrence, components: list[np.ndarray]) -> np.ndarray:
