@@ -19,7 +19,10 @@ def draw_figures(findings: Findings) -> dict[str, str]:
 def environment() -> Environment:
     """The templates, with the filters of `wording`. Every value is escaped."""
     templates = Environment(
-        loader=PackageLoader("phenoloom.report"), autoescape=True, undefined=StrictUndefined
+        loader=PackageLoader("phenoloom.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        optimized=False,  # it costs more than the one rendering
     )
     for name in ("count", "direction", "interval", "leading_codes", "number", "peak", "percent", "ratio"):
         templates.filters[name] = getattr(wording, name)
