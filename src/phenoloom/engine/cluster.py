@@ -22,7 +22,7 @@ _WAIT_FOR_WORKERS = 120  # seconds
 class OnCluster(Held):
     def __init__(self, blocks: Iterable[Any], client: Any) -> None:
         self._client, self._key = client, f"phenoloom-{secrets.token_hex(8)}"
-        self._blocks, self._calls = (Log(tempfile.TemporaryFile()) for _ in range(2))
+        self._blocks, self._calls = (Log(tempfile.TemporaryFile()) for _ in range(2))  # noqa: SIM115
         for block in blocks:
             self._blocks.append(frozen(block))
         self._homes: dict[int, str] = {}

@@ -84,6 +84,7 @@ class OnDisk(Held):
         self._kept = folder / f"checkpoint-{__version__}-{number}-{data[:32]}"
         self._kept.mkdir(exist_ok=True)
         index, answers = self._kept / "index", self._kept / "answers"
+        self._copies: tuple[str, list[BlockFile]] | None
         ends, self._copies = pickle.loads(index.read_bytes()) if index.exists() else ((), None)
         answers.touch()
         self._answers = Log(answers.open("r+b"), ends)

@@ -28,4 +28,5 @@ def inlined(function: Function) -> Function:
 
     It cannot allocate: counting references to its arrays would take longer than a short inner loop.
     """
-    return cast(Function, numba.njit(forceinline=True, _nrt=False, **_OPTIONS)(function))
+    options: dict[str, Any] = {**_OPTIONS, "forceinline": True, "_nrt": False}
+    return cast(Function, numba.njit(**options)(function))

@@ -61,8 +61,8 @@ def planted_sequences(
             continue
         for _ in range(_MOST_DRAWS):  # a phenotype that is planted twice cannot be found twice
             phenotypes[r] = 0
-            for lag in range(length):
-                phenotypes[r, rng.choice(n_codes, rng.integers(1, 3), replace=False), lag] = 1
+            for own_step in range(length):
+                phenotypes[r, rng.choice(n_codes, rng.integers(1, 3), replace=False), own_step] = 1
             if not (phenotypes[:r] == phenotypes[r]).all(axis=(1, 2)).any():
                 break
 

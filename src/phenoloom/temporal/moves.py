@@ -38,7 +38,8 @@ def reseed(
 
     codes = rng.choice(n_codes, 2 * count + 2, p=mass / mass.sum())
     anchors = np.column_stack([codes, codes, np.zeros_like(codes)])
-    lift = _lift(*descent.sum(tasks.unexplained_around, anchors, lags), base, peak)
+    events, exposure = descent.sum(tasks.unexplained_around, anchors, lags)
+    lift = _lift(events, exposure, base, peak)
     # A code may belong to several phenotypes. Together with one of its companions it rarely does.
     companions = lift.copy()
     companions[np.arange(len(codes)), codes, window - 1] = 0

@@ -40,7 +40,7 @@ def find_orders(X: Sequences, y: np.ndarray, layout: Layout, most: int) -> np.nd
         timed, cases = _count(by_step[:-lag], by_step[lag:], step_labels[:-lag])
         evidence[lag] = _evidence(timed, cases, both, both_cases)
         np.fill_diagonal(evidence[lag], 0)
-    least = np.log(max(np.count_nonzero(evidence), 1) / _FALSE_ALARM)
+    least = np.log((1 + np.count_nonzero(evidence)) / _FALSE_ALARM)
     strength = np.abs(evidence).max(axis=0)
     pairs = np.argwhere(strength > least / 2)
     pairs = pairs[np.argsort(-strength[tuple(pairs.T)], kind="stable")[:_CANDIDATES]]

@@ -1,7 +1,8 @@
 """Predictions of cells that the projection did not see: the next step, and cells hidden on purpose.
 
 A convolution is no probability: it stops at 1, and one event is enough to start a whole phenotype. So each code
-gets a small linear regression from the convolution to the cell's mean.
+gets a small linear regression from the convolution to the cell's mean. The forecast has two for each code, because
+a drug that ran on the last step is likely to go on whatever the phenotypes say.
 """
 
 from collections.abc import Callable
@@ -16,6 +17,7 @@ from phenoloom.temporal import projection
 from phenoloom.temporal.projection import Projector
 
 _CUTS = 256  # stays, cut at a random step, from which the forecast's regression is learnt
+_MOST_EVENTS = 30_000  # from which it is learnt how often a code goes on
 _PRIOR_CELLS = 50.0  # how many cells a code's overall rate is worth
 _PRIOR_SPREAD = 3.0  # and how much variation the slopes that all codes share
 _HIDDEN_SHARE = 0.1
@@ -64,29 +66,54 @@ def _forecast_features(projector: Projector, X: Sequences) -> np.ndarray:
     return np.minimum(features, projector.objective.most_weight)
 
 
+def _transitions(X: Sequences, rates: np.ndarray) -> np.ndarray:
+    """(2, codes): each code's mean on a step after one without it, and after one with it."""
+    events = X.values > 0
+    stays, codes, steps, values = X.stays[events], X.codes[events], X.steps[events], X.values[events]
+    continues = np.r_[False, (np.diff(steps) == 1) & (np.diff(codes) == 0) & (np.diff(stays) == 0)]
+    followed, begun, continued = (
+        np.bincount(codes, weights, minlength=X.n_codes)
+        for weights in (steps < X.lengths[stays] - 1, values * (~continues & (steps > 0)), values * continues)
+    )
+    usual = (continued.sum() + rates.mean()) / (followed.sum() + 1)
+    return np.array(
+        [
+            (begun + rates) / ((X.lengths - 1).sum() - followed + 1),
+            (continued + _PRIOR_SPREAD * usual) / (followed + _PRIOR_SPREAD),
+        ]
+    )
+
+
 def learn_forecast(
     projector: Projector, X: Sequences, rates: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
-    """The regression that `forecast` needs. `rates` is each code's mean over all cells."""
-    regression = np.column_stack([rates, np.zeros((len(rates), 2))])
+    """(2, codes, 3): the regressions that `forecast` needs, for codes absent and present on the last step."""
+    levels = _transitions(X[:: -(-len(X.codes) // _MOST_EVENTS)], rates)
+    regressions = np.pad(levels[:, :, None], ((0, 0), (0, 0), (0, 2)))
     ends = offsets_of(X.lengths - 1)
     held = projector.phenotypes.entries.codes
     if ends[-1] == 0 or not len(held):
-        return regression
+        return regressions
     cuts = np.sort(rng.choice(ends[-1], min(_CUTS, ends[-1]), replace=False))
     stays = np.searchsorted(ends, cuts, side="right") - 1
     whole, steps = X[stays], cuts - ends[stays] + 1
     features, truth = _forecast_features(projector, whole.first(steps)), whole.column(steps)[:, held]
-    seen = ~np.isnan(truth)
-    places = np.nonzero(seen)[1]
-    regression[held] = _regress(places, features[seen], truth[seen], np.ones(len(places)), rates[held])
-    return regression
+    before = whole.column(steps - 1)[:, held] > 0
+    for state, regression in enumerate(regressions):
+        seen = ~np.isnan(truth) & (before == state)
+        places = np.nonzero(seen)[1]
+        regression[held] = _regress(
+            places, features[seen], truth[seen], np.ones(len(places)), levels[state, held]
+        )
+    return regressions
 
 
-def forecast(projector: Projector, X: Sequences, regression: np.ndarray, binary: bool) -> np.ndarray:
-    held = projector.phenotypes.entries.codes
-    means = np.tile(_predict(regression, np.zeros(2), binary).astype(np.float32), (len(X), 1))
-    means[:, held] = _predict(regression[held], _forecast_features(projector, X), binary)
+def forecast(projector: Projector, X: Sequences, regressions: np.ndarray, binary: bool) -> np.ndarray:
+    held, before = projector.phenotypes.entries.codes, X.column(X.lengths - 1) > 0
+    absent, present = _predict(regressions, np.zeros(2), binary).astype(np.float32)
+    means, features = np.where(before, present, absent), _forecast_features(projector, X)
+    absent, present = (_predict(regression[held], features, binary) for regression in regressions)
+    means[:, held] = np.where(before[:, held], present, absent)
     return means
 
 

@@ -51,7 +51,7 @@ def fit_scores(
     parts = np.zeros((X.n_codes, 1 + layout.window, n_models * count), dtype=np.float32)
     parts[shares > 0, 0] = _FIRST_WEIGHT
     pace = np.r_[1, np.full(layout.window, _OWN_PACE)][:, None].astype(np.float32)
-    step = 1.5 / (curvature * max(1.0, np.sqrt(shares @ (1 - shares))))
+    step = 1.5 / (curvature * max(1.0, float(shares @ (1 - shares))) ** 0.5)
     velocity, lowest, last_loss, idle = np.zeros_like(parts), np.inf, np.inf, 0
     for _ in range(_MOST_STEPS):
         weights = parts[:, :1] + parts[:, 1:]

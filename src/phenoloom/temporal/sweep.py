@@ -160,7 +160,13 @@ def _sweep_tile(
 
 @inlined
 def _convolve(
-    pathways: np.ndarray, at: int, weights: np.ndarray, shifts: np.ndarray, begin: int, end: int, level: float
+    pathways: np.ndarray,
+    at: int,
+    weights: np.ndarray,
+    shifts: np.ndarray,
+    begin: np.uint64,
+    end: np.uint64,
+    level: float,
 ) -> Lanes:
     y = spread_strip(level)
     for entry in range(begin, end):
@@ -193,7 +199,7 @@ def _losses(loss: int, x: Lanes, y: Lanes, seen: Lanes) -> Lanes:
 
 
 @inlined
-def _add(pairs: np.ndarray, pair: int, first: Lanes, second: Lanes) -> None:
+def _add(pairs: np.ndarray, pair: int | np.int64, first: Lanes, second: Lanes) -> None:
     at = 2 * pair * LANES
     store(pairs, at, load(pairs, at) + first)
     store(pairs, at + LANES, load(pairs, at + LANES) + second)
