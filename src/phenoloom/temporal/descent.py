@@ -124,6 +124,11 @@ class Descent:
         push = usage * slopes[:, None] + objective.alpha + 1e-12
         dense = phenotypes.to_dense()
         growth = np.where(dense == 0, pull / push, 0)
+        if objective.background:  # a rare code meets some phenotype by chance, and the background has it anyway
+            rising = owners, codes, steps = np.nonzero(growth > _ADMIT_ABOVE)
+            ratios, expected = growth[rising], usage[owners, 0, steps] * (self.n_events / self.n_cells)[codes]
+            evidence = expected * (ratios * np.log(ratios) - ratios + 1)  # a log likelihood ratio
+            growth[rising] *= evidence > 2 / 3 * np.log(len(means))
         by_code = growth.transpose(1, 0, 2).reshape(len(means), -1)
         cut = max(by_code.shape[1] - _MOST_ADMITTED, 0)
         wanted = growth >= np.maximum(np.partition(by_code, cut, axis=1)[:, [cut]], _ADMIT_ABOVE)

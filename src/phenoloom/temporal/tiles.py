@@ -64,7 +64,9 @@ def split(X: Sequences, weights_a_step: int) -> list[np.ndarray]:
     order = np.argsort(X.lengths, kind="stable")
     before = offsets_of(X.lengths[order])[:-1:LANES]
     total = int(X.lengths.sum())
-    count = int(max(np.sqrt(total * (weights_a_step + X.n_codes) / _LEAST_WORK), total / _MOST_STEPS))
+    worthwhile = np.sqrt(total * (weights_a_step + X.n_codes) / _LEAST_WORK)
+    # A block returns sums for every code, which its own events must outweigh.
+    count = int(max(min(worthwhile, 2 + len(X.codes) / (2 * LANES * X.n_codes)), total / _MOST_STEPS))
     count = max(1, count - count % 2)
     return np.split(order, LANES * (1 + np.flatnonzero(np.diff(before * count // total))))
 
