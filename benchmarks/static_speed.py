@@ -1,6 +1,6 @@
 """The static models' speed and memory: beside GenTen and TensorLy, on awkward shapes, and in their loops.
 
-python benchmarks/static_speed.py [genten] [tensorly] [loops] [threads] [shapes] [million] [startup]
+python benchmarks/static_speed.py [genten] [tensorly] [loops] [shapes] [million] [startup]
 
 `genten` and `tensorly` need the `bench` extra, and TensorLy's dense tensor needs about 8 GB.
 """
@@ -32,8 +32,8 @@ def apart(job, *arguments):
         return pool.submit(job, *arguments).result()
 
 
-def plain(X, sweeps, n_jobs=None):
-    return NonNegativeCP(RANK, max_iter=sweeps, tol=0, random_state=0, n_jobs=n_jobs).fit(X)
+def plain(X, sweeps):
+    return NonNegativeCP(RANK, max_iter=sweeps, tol=0, random_state=0).fit(X)
 
 
 def a_sweep(fit, few, many, repeats):
@@ -120,19 +120,6 @@ def loops():
         show([{"loop": k, "G multiply-adds/s": n / timed(job, 50)[0] / 1e9} for k, (job, n) in jobs.items()])
 
 
-def threads():
-    X, y = paper_sized(100_000)
-    fits = {
-        "NonNegativeCP, 100 sweeps": lambda n_jobs: plain(X, 100, n_jobs),
-        "SupervisedCP": lambda n_jobs: SupervisedCP(RANK, random_state=0, n_jobs=n_jobs).fit(X, y),
-    }
-    rows = []
-    for name, fit in fits.items():
-        one, two = (timed(lambda fit=fit, n=n: fit(n), 2)[0] for n in (1, 2))
-        rows.append({"100,000 stays": name, "1 thread, s": one, "2 threads, s": two, "ratio": one / two})
-    show(rows)
-
-
 def _planted(*arguments, **options):
     cohort = planted_cooccurrence(*arguments, **options)
     return cohort.X, cohort.y
@@ -201,6 +188,6 @@ def startup():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (genten, tensorly, loops, threads, shapes, million, startup)}
+    parts = {part.__name__: part for part in (genten, tensorly, loops, shapes, million, startup)}
     for chosen in sys.argv[1:] or parts:
         parts[chosen]()

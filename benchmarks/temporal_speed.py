@@ -1,12 +1,13 @@
 """SWoTTeD beside swotted and torchnmf, and as the cohort grows.
 
-    python benchmarks/temporal_speed.py [swotted] [torchnmf] [growth] [--data planted,bike,e-shop]
+    python benchmarks/temporal_speed.py [swotted] [torchnmf] [growth] [shapes] [loop] [--data planted,bike,e-shop]
 
 swotted is timed on a few epochs and scaled to 200. Its losses come from whole runs, which are kept in build/.
 """
 
 import argparse
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import sequence_data
@@ -14,6 +15,10 @@ from common import show, timed
 
 from phenoloom import Sequences, SWoTTeD
 from phenoloom.evaluate.temporal_metrics import fit_x
+from phenoloom.synthetic.temporal import planted_sequences
+from phenoloom.temporal.blocks import sweep_block
+from phenoloom.temporal.sweep import GRADIENTS
+from phenoloom.temporal.tiles import make_block, reset_pathways
 
 FLOOR = 1e-3
 LARGE_BATCHES = (500, 1_000, 5_000)
@@ -95,37 +100,75 @@ def beside_torchnmf(names):
     return [compare(name, rank) for name in names if name != "planted" for rank in (12, 36)]
 
 
-def growth(_):
-    def measure(name, X):
-        seconds, _ = timed(lambda: SWoTTeD(12, random_state=0).fit(X), 2)
-        tracemalloc.start()
-        SWoTTeD(12, random_state=0).fit(X)
-        peak = tracemalloc.get_traced_memory()[1] / 2**20
-        tracemalloc.stop()
-        dense = 4 * X.n_codes * int(X.lengths.sum()) / 2**20
-        return {
-            "data": name,
-            "stays": len(X),
-            "events": len(X.codes),
-            "s": seconds,
-            "MB": peak,
-            "dense MB": dense,
-        }
+def measure(name, X, rank=12, **parameters):
+    model = SWoTTeD(rank, random_state=0, **parameters)
+    seconds = {"fit, s": timed(lambda: model.fit(X))[0], "transform, s": timed(lambda: model.transform(X))[0]}
+    tracemalloc.start()
+    model.fit(X)
+    sizes = {
+        "MB": tracemalloc.get_traced_memory()[1] / 2**20,
+        "dense MB": X.n_codes * X.lengths.sum() / 2**18,
+    }
+    tracemalloc.stop()
+    return {"data": name, "stays": f"{len(X):,}", "events": f"{len(X.codes):,}", **seconds, **sizes}
 
-    bike = Sequences.from_arrays(sequence_data.bike())
-    rows = [measure(f"Bike x {times}", bike[np.tile(np.arange(len(bike)), times)]) for times in (1, 10, 100)]
+
+def skewed(lengths, n_codes, n_events):
+    """Stays whose codes are as unequally frequent as real ones."""
     rng = np.random.default_rng(0)
-    for n_stays in (10_000, 100_000):
-        size = 30 * n_stays
-        cells = rng.integers(n_stays, size=size), rng.zipf(1.2, size) % 5_000, rng.integers(20, size=size)
+    stays = rng.choice(len(lengths), n_events, p=lengths / lengths.sum())
+    cells = stays, rng.zipf(1.2, n_events) % n_codes, rng.integers(lengths[stays])
+    return Sequences.from_events(*cells, lengths=lengths, n_codes=n_codes)
+
+
+def growth(_):
+    bike = Sequences.from_arrays(sequence_data.bike())
+    return [measure(f"Bike x {times}", bike[np.tile(np.arange(len(bike)), times)]) for times in (1, 10, 100)]
+
+
+def shapes(_):
+    short = np.arange(20_000) % 19 + 1
+    cohorts = {
+        "5,000 codes": skewed(np.full(10_000, 20), 5_000, 300_000),
+        "20,000 codes": skewed(short, 20_000, 2_000_000),
+        "stays of a year": skewed(np.full(1_000, 365), 300, 2_000_000),
+        "five stays of 5,000 steps": skewed(np.r_[short[:5_000], [5_000] * 5], 300, 500_000),
+    }
+    return [
+        *(measure(name, X, 20, background=True) for name, X in cohorts.items()),
+        measure("5,000 codes, no background", cohorts["5,000 codes"], 20),
+        measure("rank 200", planted_sequences(5_000, 600, 200, start_rate=0.02).X, 200, background=True),
+    ]
+
+
+def loop(names):
+    """Multiply-adds a second on one core: five for each weight, stay and step, with no credit for the rest."""
+    rows = []
+    for name in names:
+        train, _ = sequence_data.load(name, 36, 3)
+        projector = SWoTTeD(36, beta=0, random_state=0).fit(train)._projector()
+        block = make_block(Sequences.from_arrays(train[:350]), projector.phenotypes.layout)
+        reset_pathways(block, 36)
+        entries = projector.phenotypes.entries
+        seconds, _ = timed(partial(sweep_block, block, entries, projector.objective, 1, GRADIENTS), 50)
         rows.append(
-            measure("5,000 codes", Sequences.from_events(*cells, lengths=np.full(n_stays, 20), n_codes=5_000))
+            {
+                "data": name,
+                "weights": len(entries.rows),
+                "G multiply-adds/s": 5e-9 * len(entries.rows) * 3_500 / seconds,
+            }
         )
     return rows
 
 
 if __name__ == "__main__":
-    parts = {"swotted": beside_swotted, "torchnmf": beside_torchnmf, "growth": growth}
+    parts = {
+        "swotted": beside_swotted,
+        "torchnmf": beside_torchnmf,
+        "growth": growth,
+        "shapes": shapes,
+        "loop": loop,
+    }
     parser = argparse.ArgumentParser()
     parser.add_argument("parts", nargs="*")
     parser.add_argument("--data", default="planted,bike,e-shop")
