@@ -5,16 +5,17 @@ directly. When a worker dies, its blocks are sent to the others, and the calls s
 """
 
 import asyncio
-import pickle
 import secrets
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from typing import Any
 
-from phenoloom.engine.held import Combine, Held, Log, frozen
-from phenoloom.engine.threads import WAVE, Threads, one_blas_thread
+from phenoloom.engine.held import Combine, Held, Log, frozen, thawed
+from phenoloom.engine.threads import Threads, one_blas_thread
 
+_WAVE = 64  # blocks for each thread in one round trip
+_PARCEL = 2  # blocks sent at once; few, so that buffers are used again
 _MOST_FAILURES = 5  # in one call
 _WAIT_FOR_WORKERS = 120  # seconds
 
@@ -52,7 +53,7 @@ class OnCluster(Held):
                 continue
             # A block that has had this call is rebuilt only in the next, when the call is in the log.
             waiting = [index for index in range(done, len(self)) if index not in results]
-            wave = waiting[: WAVE * sum(threads.values())]
+            wave = waiting[: _WAVE * sum(threads.values())]
             self._settle(
                 [index for index in wave if self._homes.get(index) not in threads], threads, failures
             )
@@ -68,9 +69,24 @@ class OnCluster(Held):
         places = [address for address, count in sorted(threads.items()) for _ in range(count)]
         self._homes |= {index: places[index % len(places)] for index in homeless}
         for home, indices in self._by_home(homeless).items():
-            self._run_on([home], failures, _receive, {index: self._blocks[index] for index in indices})
+            for first in range(0, len(indices), _PARCEL):
+                if self._homes.get(indices[first]) == home:
+                    self._send(indices[first : first + _PARCEL], home, failures)
         for call in range(len(self._calls) if homeless else 0):
             self._ask(self._calls[call], homeless, failures)
+
+    def _send(self, indices: list[int], home: str, failures: list[Exception]) -> None:
+        try:  # unlike `run`, `scatter` does not copy large values on the way
+            sent = self._client.scatter([self._blocks[index] for index in indices], [home], hash=False)
+        except OSError as error:
+            return self._lose(home, error, failures)
+        self._run_on(
+            [home], failures, _receive, {index: each.key for index, each in zip(indices, sent, strict=True)}
+        )
+
+    def _lose(self, address: str, error: Exception, failures: list[Exception]) -> None:
+        failures.append(error)
+        self._homes = {index: home for index, home in self._homes.items() if home != address}
 
     def _by_home(self, indices: list[int]) -> dict[str, list[int]]:
         shares: dict[str, list[int]] = {}
@@ -85,7 +101,7 @@ class OnCluster(Held):
         results: dict[int, Any] = {}
         for reply in self._run_on(list(shares), failures, _serve, shares, call) if shares else ():
             self.bytes_moved += len(call) + len(reply)
-            (answer,) = pickle.loads(reply)
+            (answer,) = thawed(reply)
             if isinstance(answer, Exception):
                 raise answer
             results |= answer
@@ -96,17 +112,16 @@ class OnCluster(Held):
         replies = self._client.run(function, self._key, *arguments, workers=addresses, on_error="return")
         for address, reply in replies.items():
             if isinstance(reply, Exception):
-                failures.append(reply)
-                self._homes = {index: home for index, home in self._homes.items() if home != address}
+                self._lose(address, reply, failures)
         return [reply for reply in replies.values() if not isinstance(reply, Exception)]
 
 
 _HELD: dict[tuple[str, str], dict[int, Any]] = {}  # in a worker's process, by fit and worker
 
 
-def _receive(key: str, blocks: dict[int, bytes], dask_worker: Any) -> None:
+def _receive(key: str, sent: dict[int, str], dask_worker: Any) -> None:
     held = _HELD.setdefault((key, dask_worker.address), {})
-    held |= {index: pickle.loads(block)[0] for index, block in blocks.items()}
+    held |= {index: thawed(dask_worker.data[name])[0] for index, name in sent.items()}
 
 
 async def _serve(key: str, shares: dict[str, list[int]], call: bytes, dask_worker: Any) -> bytes:
@@ -115,7 +130,7 @@ async def _serve(key: str, shares: dict[str, list[int]], call: bytes, dask_worke
 
     def work() -> bytes:
         try:
-            task, shared = pickle.loads(call)
+            task, shared = thawed(call)
             with closing(Threads(dask_worker.state.nthreads)) as threads, one_blas_thread():
                 return frozen(dict(zip(indices, threads.stream(task, blocks, *shared), strict=True)))
         except Exception as error:  # the task's own, which the caller must not take for a lost worker

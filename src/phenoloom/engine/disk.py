@@ -7,7 +7,6 @@ the start, and is given those answers until they run out; so no solver knows abo
 import hashlib
 import mmap
 import os
-import pickle
 import shutil
 import tempfile
 import time
@@ -20,10 +19,9 @@ import joblib
 import numpy as np
 
 from phenoloom import __version__
-from phenoloom.engine.held import Combine, Held, Log, frozen
+from phenoloom.engine.held import Combine, Held, Log, frozen, line_up, put_together, take_apart, thawed
 from phenoloom.engine.threads import Threads
 
-_ALIGNMENT = 64
 _WORK_PER_CHECKPOINT = 20  # at least this many times as long as the last one took
 
 
@@ -37,15 +35,13 @@ class BlockFile:
     def run(self, task: Callable[..., Any], shared: tuple[Any, ...]) -> Any:
         with self.path.open("r+b") as file:
             mapped = memoryview(mmap.mmap(file.fileno(), 0))
-        block = pickle.loads(self.outline, buffers=[mapped[begin:end] for begin, end in self.spans])
+        block = put_together(self.outline, self.spans, mapped)
         result = frozen(task(block, *shared))  # a result may be a view of the block
         self._keep(block, mapped)
-        return pickle.loads(result)[0]
+        return thawed(result)[0]
 
     def _keep(self, block: Any, mapped: memoryview | None) -> None:
-        buffers: list[pickle.PickleBuffer] = []
-        self.outline: bytes = pickle.dumps(block, 5, buffer_callback=buffers.append)
-        arrays = [buffer.raw() for buffer in buffers]
+        self.outline, arrays = take_apart(block)
         if mapped is not None:
             begins = [_address(array) - _address(mapped) if len(array) else 0 for array in arrays]
             self.spans = [(begin, begin + len(array)) for begin, array in zip(begins, arrays, strict=True)]
@@ -54,13 +50,10 @@ class BlockFile:
         # The task made new arrays. They go to another file, because this one is still mapped.
         with suppress(OSError):
             self.path.unlink()
-        self.path, self.spans = self.path.with_suffix(".b" if self.path.suffix == ".a" else ".a"), []
+        self.path = self.path.with_suffix(".b" if self.path.suffix == ".a" else ".a")
+        pieces, self.spans = line_up(arrays)
         with self.path.open("wb") as file:
-            for array in arrays:
-                begin = file.tell()
-                self.spans.append((begin, begin + file.write(array)))
-                file.write(bytes(-file.tell() % _ALIGNMENT))
-            file.write(bytes(_ALIGNMENT))  # an empty file cannot be mapped
+            file.writelines([*pieces, b"\0"])  # an empty file cannot be mapped
 
     def digest(self) -> bytes:
         with self.path.open("rb") as file:
@@ -85,7 +78,7 @@ class OnDisk(Held):
         self._kept.mkdir(exist_ok=True)
         index, answers = self._kept / "index", self._kept / "answers"
         self._copies: tuple[str, list[BlockFile]] | None
-        ends, self._copies = pickle.loads(index.read_bytes()) if index.exists() else ((), None)
+        ends, self._copies = thawed(index.read_bytes()) if index.exists() else ((), None)
         answers.touch()
         self._answers = Log(answers.open("r+b"), ends)
         self._skipped = Log((self._working / "skipped").open("w+b"))
@@ -98,7 +91,7 @@ class OnDisk(Held):
         question, call, answers = joblib.hash((task, shared, combine)), self._n_calls, self._answers
         self._n_calls += 1
         if call < len(answers):
-            asked, answer = pickle.loads(answers[call])
+            asked, answer = thawed(answers[call])
             if asked == question:
                 self._skipped.append(frozen(task, shared))
                 return answer
@@ -130,7 +123,7 @@ class OnDisk(Held):
                 )
         else:
             for call in range(len(self._skipped)):
-                list(self._threads.stream(BlockFile.run, self._files, *pickle.loads(self._skipped[call])))
+                list(self._threads.stream(BlockFile.run, self._files, *thawed(self._skipped[call])))
         self._skipped.ends.clear()
 
     def _checkpoint(self) -> None:

@@ -1,11 +1,16 @@
 """Blocks that live outside the fitting process's memory, and the log from which they can be rebuilt."""
 
+import io
 import pickle
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import IO, Any
 
+import numpy as np
+
 Combine = Callable[[Iterator[Any]], Any]
+
+_CACHE_LINE = 64
 
 
 class Held(Sequence[Any]):
@@ -40,6 +45,37 @@ class Log:
         self.ends.append(self.file.seek(self.ends[-1] if self.ends else 0) + self.file.write(record))
 
 
+def take_apart(value: Any) -> tuple[bytes, list[memoryview]]:
+    """The pickle of a value without its arrays' contents, and views of those."""
+    buffers: list[pickle.PickleBuffer] = []
+    return pickle.dumps(value, 5, buffer_callback=buffers.append), [buffer.raw() for buffer in buffers]
+
+
+def line_up(arrays: list[memoryview]) -> tuple[list[Any], list[tuple[int, int]]]:
+    """Pieces that, joined, begin each array on a cache line, as the kernels want; and where each then lies."""
+    pieces, spans, begin = list[Any](), [], 0
+    for array in arrays:
+        pieces += array, bytes(-len(array) % _CACHE_LINE)
+        spans.append((begin, begin + len(array)))
+        begin += len(array) + len(pieces[-1])
+    return pieces, spans
+
+
+def put_together(outline: bytes, spans: list[tuple[int, int]], memory: memoryview) -> Any:
+    return pickle.loads(outline, buffers=[memory[begin:end] for begin, end in spans])
+
+
 def frozen(*values: Any) -> bytes:
     """A copy that later changes to the arrays do not reach."""
-    return pickle.dumps(values, pickle.HIGHEST_PROTOCOL)
+    outline, arrays = take_apart(values)
+    pieces, spans = line_up(arrays)
+    return b"".join([pickle.dumps((outline, spans)), *pieces])
+
+
+def thawed(data: bytes) -> Any:
+    stream = io.BytesIO(data)
+    outline, spans = pickle.load(stream)
+    spare = np.empty(len(data) - stream.tell() + _CACHE_LINE, dtype=np.uint8)
+    memory = spare[-spare.ctypes.data % _CACHE_LINE :].data
+    stream.readinto(memory)
+    return put_together(outline, spans, memory)

@@ -10,7 +10,7 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
-WAVE = 16  # blocks for each thread at a time; bounds the results held in memory before they are summed
+_WAVE = 16  # blocks for each thread at a time; bounds the results held in memory before they are summed
 
 
 @cache
@@ -52,7 +52,7 @@ class Threads:
     def stream(self, task: Callable[..., Any], blocks: Iterable[Any], *shared: Any) -> Iterator[Any]:
         """`task(block, *shared)` for each block, in block order."""
         remaining = iter(blocks)
-        while wave := list(islice(remaining, WAVE * self.count)):
+        while wave := list(islice(remaining, _WAVE * self.count)):
             yield from self._run(task, wave, shared)
 
     def _run(self, task: Callable[..., Any], blocks: list[Any], shared: tuple[Any, ...]) -> list[Any]:

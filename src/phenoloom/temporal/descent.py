@@ -124,7 +124,9 @@ class Descent:
         push = usage * slopes[:, None] + objective.alpha + 1e-12
         dense = phenotypes.to_dense()
         growth = np.where(dense == 0, pull / push, 0)
-        if objective.background:  # a rare code meets some phenotype by chance, and the background has it anyway
+        if (
+            objective.background
+        ):  # a rare code meets some phenotype by chance, and the background has it anyway
             rising = owners, codes, steps = np.nonzero(growth > _ADMIT_ABOVE)
             ratios, expected = growth[rising], usage[owners, 0, steps] * (self.n_events / self.n_cells)[codes]
             evidence = expected * (ratios * np.log(ratios) - ratios + 1)  # a log likelihood ratio

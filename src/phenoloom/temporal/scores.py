@@ -43,7 +43,7 @@ def fit_scores(
     events = X.values > 0
     firsts = np.diff(X.stays[events] * X.n_codes + X.codes[events], prepend=-1) != 0
     shares = np.bincount(X.codes[events][firsts], minlength=X.n_codes) / len(X)
-    risks = expit(offsets[:, -1])
+    risks = expit(offsets)
     curvature = max(float(risks @ (1 - risks)), 1.0)
     prices = (price * np.sqrt(curvature * shares * (1 - shares)))[:, None, None].astype(np.float32)
 
@@ -56,7 +56,9 @@ def fit_scores(
     for _ in range(_MOST_STEPS):
         weights = parts[:, :1] + parts[:, 1:]
         matches = best_matches(X, layout, weights)
-        log_odds = _centred(offsets + matches.scores.reshape(len(X), n_models, count) @ signs, y, trains)
+        log_odds = _centred(
+            offsets[:, None] + matches.scores.reshape(len(X), n_models, count) @ signs, y, trains
+        )
         losses = log_losses(log_odds, y[:, None])
         held_out, loss = losses[~trains].sum(), losses[trains].sum()
         idle = 0 if held_out < lowest - 0.05 else idle + 1

@@ -50,32 +50,28 @@ def supervise(
     orders = np.maximum(best_matches(X, layout, components.transpose(1, 2, 0)).scores - THRESHOLD, 0)
     new = np.array([_is_new(order, described, y) for order in orders.T], dtype=bool)
     components, orders = components[new], orders[:, new]
-    thresholds, coef = np.full(len(components), THRESHOLD), np.zeros(0)
+    thresholds = np.full(len(components), THRESHOLD)
+    without_scores = OutcomePhenotypes(components, thresholds, np.zeros(0), np.column_stack([orders, 0 * y]))
+    if len(components) == room:
+        return without_scores
 
-    folds, stays = assign_folds(y, groups, rng, N_FOLDS), np.arange(len(X))
-    first = _log_odds(orders, y) if len(components) else np.full(len(X), logit(y.mean()))
-    log_odds, column = np.tile(first[:, None], N_FOLDS + 1), np.zeros(len(X))
-    known, lowest = np.hstack([described, orders]), 0.0
-    ignorant = log_losses(np.full(len(y), logit(y.mean())), y).sum()
-    for _ in range(2):  # a second pair takes the codes that the first pair's windows miss
-        if len(components) == room:
-            break
-        scores = fit_scores(
-            X, y, folds, layout, log_odds, min(2, room - len(components)), 0.25 + 1.5 * distinctness
-        )
-        # Each fold's own level says only which patients it left out, and so would mislead.
-        added = scores.log_odds - first[:, None]
-        trial = (added - added.mean(axis=0))[stays, folds]
-        lowest = lowest or _loss(known, y)
-        loss = _loss(np.column_stack([known, trial]), y)
-        if lowest - loss < max(_LEAST_GAIN, _LEAST_SHARE * (ignorant - lowest)):
-            break
-        peaks = scores.weights.max(axis=(1, 2))
-        used = peaks > 0.01 * peaks.max()
-        components = np.concatenate([components, scores.weights[used] / peaks[used, None, None]])
-        thresholds, coef = np.r_[thresholds, np.zeros(used.sum())], np.r_[coef, (scores.signs * peaks)[used]]
-        log_odds, column, lowest = scores.log_odds, trial, loss
-    return OutcomePhenotypes(components, thresholds, coef, np.column_stack([orders, column]))
+    folds, ignorant = assign_folds(y, groups, rng, N_FOLDS), np.full(len(y), logit(y.mean()))
+    offsets, count = _log_odds(orders, y) if len(components) else ignorant, min(2, room - len(components))
+    scores = fit_scores(X, y, folds, layout, offsets, count, price=0.25 + 1.5 * distinctness)
+    # Each fold's own level says only which patients it left out, and so would mislead.
+    added = scores.log_odds - offsets[:, None]
+    column, known = (added - added.mean(axis=0))[np.arange(len(y)), folds], np.hstack([described, orders])
+    before, after = _loss(known, y), _loss(np.column_stack([known, column]), y)
+    if before - after < max(_LEAST_GAIN, _LEAST_SHARE * (log_losses(ignorant, y).sum() - before)):
+        return without_scores
+    peaks = scores.weights.max(axis=(1, 2))
+    used = peaks > 0.01 * peaks.max()
+    return OutcomePhenotypes(
+        np.concatenate([components, scores.weights[used] / peaks[used, None, None]]),
+        np.r_[thresholds, np.zeros(used.sum())],
+        (scores.signs * peaks)[used],
+        np.column_stack([orders, column]),
+    )
 
 
 def _is_new(order: np.ndarray, described: np.ndarray, y: np.ndarray) -> bool:
