@@ -105,11 +105,12 @@ def noise():
             for seed in range(3):
                 data = planted(rank, 3, seed)
                 train, test = split(np.stack(with_noise(data.X, seed=seed, **{kind: 0.3}).to_arrays()))
-                ours = SWoTTeD(rank, 3, random_state=seed).fit(train).components_
+                models = [SWoTTeD(rank, 3, background=on, random_state=seed) for on in (False, True)]
+                ours = [model.fit(train).components_ for model in models]
                 theirs = swotted_peer.converged(train, test, rank, 3)[0]
-                scores.append([fit_p(data.phenotypes, found) for found in (ours, theirs)])
-            ours, theirs = np.mean(scores, axis=0)
-            yield {"30% of events": kind, "rank": rank, "FIT_P": ours, "swotted": theirs}
+                scores.append([fit_p(data.phenotypes, found) for found in (*ours, theirs)])
+            means = zip(("FIT_P", "with background", "swotted"), np.mean(scores, axis=0), strict=True)
+            yield {"30% of events": kind, "rank": rank, **dict(means)}
 
 
 if __name__ == "__main__":

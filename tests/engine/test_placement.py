@@ -150,6 +150,11 @@ def test_a_cluster_gives_the_same_model(fit, client):
     np.testing.assert_array_equal(found, fit())
 
 
+def test_an_address_without_a_port_is_refused():
+    with pytest.raises(InputError, match="no Dask scheduler"), on_cluster("127.0.0.1"):
+        pass
+
+
 def test_a_task_that_fails_on_a_worker_raises_its_own_error(client):
     with on_cluster(client), Workers() as workers, pytest.raises(ZeroDivisionError):
         workers.map(divmod, workers.hold([1, 2]), 0)

@@ -78,7 +78,7 @@ class OnCluster(Held):
     def _send(self, indices: list[int], home: str, failures: list[Exception]) -> None:
         try:  # unlike `run`, `scatter` does not copy large values on the way
             sent = self._client.scatter([self._blocks[index] for index in indices], [home], hash=False)
-        except OSError as error:
+        except (KeyError, OSError) as error:  # KeyError: the scheduler has just dropped the worker
             return self._lose(home, error, failures)
         self._run_on(
             [home], failures, _receive, {index: each.key for index, each in zip(indices, sent, strict=True)}

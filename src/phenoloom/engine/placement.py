@@ -66,6 +66,7 @@ def on_cluster(scheduler: Any) -> Iterator[None]:
     """Keep blocks of patients on Dask workers. `scheduler` is a `distributed.Client`, or an address."""
     try:
         from distributed import Client
+        from distributed.comm import get_address_host_port
     except ImportError as error:
         raise InputError(
             "a cluster needs Dask: install phenoloom's `dask` extra, or `distributed`"
@@ -73,10 +74,12 @@ def on_cluster(scheduler: Any) -> Iterator[None]:
     from phenoloom.engine.cluster import OnCluster
 
     with ExitStack() as exits:
-        try:
-            given = isinstance(scheduler, Client)
-            client = scheduler if given else exits.enter_context(Client(scheduler, set_as_default=False))
-        except (OSError, ValueError) as error:
-            raise InputError(f"no Dask scheduler answers at {scheduler}: {error}") from error
+        client = scheduler
+        if not isinstance(scheduler, Client):
+            try:
+                get_address_host_port(scheduler)  # a client with a malformed address takes a minute to close
+                client = exits.enter_context(Client(scheduler, timeout=10, set_as_default=False))
+            except (OSError, TypeError, ValueError) as error:
+                raise InputError(f"no Dask scheduler answers at {scheduler}: {error}") from error
         with _holding(lambda blocks, _: OnCluster(blocks, client)):
             yield

@@ -27,7 +27,6 @@ from phenoloom.temporal.tiles import make_block, reset_pathways, split
 
 LEAST_WEIGHT = 1e-4  # a falling weight below this leaves the list
 _PRUNE_EVERY = 2
-_EXACT = 1e-3  # of loss for each event, above the least that there can be
 _MOST_ADMITTED = 3  # new weights of one code at a time
 _ADMIT_ABOVE = 1.2  # the estimated pull over push at which a zero weight joins the list
 
@@ -104,10 +103,12 @@ class Descent:
         costs[phenotypes.entries.codes] = 0
         return float(costs.sum() + self.objective.alpha * phenotypes.weights.sum())
 
-    def is_exact(self, phenotypes: Phenotypes) -> bool:
-        """Whether the last sweep rebuilt binary data, so that no move could do better."""
+    def misfit(self, phenotypes: Phenotypes) -> float:
+        """How far the last sweep was from rebuilding binary data: each event's loss above the least possible."""
+        if self.objective.loss != SATURATED or self.objective.beta > 0:
+            return np.inf
         loss = self.value - self.objective.alpha * phenotypes.weights.sum()
-        return self.objective.loss == SATURATED and loss < (np.log(2) + _EXACT) * self.n_events.sum()
+        return float(loss / self.n_events.sum() - np.log(2))
 
     def widen(self, phenotypes: Phenotypes) -> Phenotypes:
         """Give a small value to the zero weights that would grow.

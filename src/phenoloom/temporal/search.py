@@ -3,17 +3,28 @@
 import numpy as np
 
 from phenoloom.temporal.descent import Descent
+from phenoloom.temporal.losses import BERNOULLI, SATURATED
 from phenoloom.temporal.moves import recentre, reseed, twins, worth
 from phenoloom.temporal.phenotypes import Phenotypes
 
 _SPARE_DRAFTS = 0.3  # for each phenotype
 _LEAST_GAIN = 0.01  # of one phenotype's share of the objective
+_EXACT = 1e-3  # the misfit at which no move could do better
+_NOISY = 0.2  # the misfit that is taken for noise after one round; a third of it after three
 _PATIENCE = 3  # rounds without that gain
 _LEAST_SHARE = 0.07  # for `Descent.least_share`: drafts need not be exact, and short lists sweep faster
 
 
 def search(descent: Descent, rank: int, n_rounds: int, rng: np.random.Generator) -> Phenotypes:
-    """The phenotypes of the round with the lowest objective. Their pathways are left in the blocks."""
+    """The phenotypes of the round with the lowest objective. Their pathways are left in the blocks.
+
+    Eq. 7 pays for odds above 1, which misleads the moves, so the descent is left with the saturated loss. Its β
+    charges for honest repeats, and is left out while the data can be nearly rebuilt. In noisier data it is what
+    keeps phenotypes from falling apart into single codes.
+    """
+    wanted = descent.objective
+    if wanted.loss == BERNOULLI:
+        descent.objective = wanted._replace(loss=SATURATED, beta=0.0)
     pool = rank + max(2, round(_SPARE_DRAFTS * rank))
     drafts = np.zeros((0, len(descent.totals), descent.layout.window), dtype=np.float32)
     latest, lowest, idle = None, np.inf, 0
@@ -26,12 +37,19 @@ def search(descent: Descent, rank: int, n_rounds: int, rng: np.random.Generator)
         idle = 0 if lowest - descent.value > _LEAST_GAIN * abs(descent.value) / rank else idle + 1
         if descent.value < lowest or round_ == 1:
             best, lowest = latest, descent.value
-        if idle == _PATIENCE or descent.is_exact(latest) or round_ == n_rounds:
+        misfit = descent.misfit(latest)
+        if idle == _PATIENCE or misfit < _EXACT or round_ == n_rounds:
             break
+        if misfit > max(_NOISY / round_, _NOISY / 3) and descent.objective.beta != wanted.beta:
+            descent.objective, lowest, idle = descent.objective._replace(beta=wanted.beta), np.inf, 0
         drafts = recentre(descent, latest)
         drafts = drafts[~twins(drafts)]
     descent.least_share = 0.0
-    return best if best is latest else descent.resume(best.to_dense())
+    best = best if best is latest else descent.resume(best.to_dense())
+    for _ in range(2):
+        if descent.misfit(best) >= _EXACT:
+            best = descent.run(descent.widen(best), 10)
+    return best
 
 
 def by_merit(phenotypes: np.ndarray, merits: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from phenoloom.temporal import blocks as tasks
 from phenoloom.temporal.descent import Descent
 from phenoloom.temporal.layout import Layout
 from phenoloom.temporal.lengths import trim
-from phenoloom.temporal.losses import BERNOULLI, SATURATED, Objective
+from phenoloom.temporal.losses import Objective
 from phenoloom.temporal.moves import drop_passengers, worth
 from phenoloom.temporal.phenotypes import Phenotypes
 from phenoloom.temporal.search import by_merit, search
@@ -36,21 +36,14 @@ class Solver:
     rng: np.random.Generator
 
     def fit(self, X: Sequences, n_rounds: int) -> Fitted:
-        # Eq. 7 pays for odds above 1 and charges for honest repeats, and both mislead the moves.
-        loss = SATURATED if self.objective.loss == BERNOULLI else self.objective.loss
-        searching = self.objective._replace(loss=loss, beta=0.0)
         sample = self._sample(X)
-        descent = Descent(self.workers, sample, self.layout, searching, self.rank)
+        descent = Descent(self.workers, sample, self.layout, self.objective, self.rank)
         phenotypes = search(descent, self.rank, n_rounds, self.rng)
-        for _ in range(2):
-            if not descent.is_exact(phenotypes):
-                phenotypes = descent.run(descent.widen(phenotypes), _SWEEPS)
-        dense = phenotypes.to_dense()
         if sample is not X:
             n_sweeps = descent.n_sweeps
-            descent = Descent(self.workers, X, self.layout, searching, self.rank)
+            descent = Descent(self.workers, X, self.layout, descent.objective, self.rank)
             descent.n_sweeps = n_sweeps
-            phenotypes = descent.resume(descent.cover(dense, self.rng))
+            phenotypes = descent.resume(descent.cover(phenotypes.to_dense(), self.rng))
             phenotypes = descent.run(descent.widen(phenotypes), _SWEEPS // 2)
         descent.objective = self.objective
         phenotypes = drop_passengers(descent, phenotypes)
