@@ -62,7 +62,18 @@ def worth(descent: Descent, phenotypes: Phenotypes) -> np.ndarray:
     typical = descent.totals / np.maximum(descent.n_events, 1)
     surprise = -np.log((descent.n_events + 0.5) / (descent.n_cells + 1))
     prices = typical**2 if descent.objective.loss == SQUARED else typical * surprise
-    return descent.sum(tasks.credit, phenotypes.entries, prices)[0]
+    return descent.sum(tasks.credit, phenotypes.entries, prices)[0] - start_costs(descent, phenotypes)
+
+
+def start_costs(descent: Descent, phenotypes: Phenotypes) -> np.ndarray:
+    """What it costs to say where each phenotype starts, beside a background.
+
+    Starts are free in the loss, so without this a common code alone would outweigh a rare, real phenotype.
+    """
+    if descent.objective.loss == SQUARED or not descent.objective.background:
+        return np.zeros(phenotypes.rank)
+    starts = np.maximum(descent.sum(tasks.usage, phenotypes.entries)[0], 1)
+    return starts * np.log(np.maximum(descent.n_cells.max() / starts, 1))
 
 
 def drop_passengers(descent: Descent, phenotypes: Phenotypes) -> Phenotypes:

@@ -4,7 +4,7 @@ import numpy as np
 
 from phenoloom.temporal.descent import Descent
 from phenoloom.temporal.losses import BERNOULLI, SATURATED
-from phenoloom.temporal.moves import recentre, reseed, twins, worth
+from phenoloom.temporal.moves import recentre, reseed, start_costs, twins, worth
 from phenoloom.temporal.phenotypes import Phenotypes
 
 _SPARE_DRAFTS = 0.3  # for each phenotype
@@ -34,9 +34,10 @@ def search(descent: Descent, rank: int, n_rounds: int, rng: np.random.Generator)
         rivals = _settle(descent, drafts, 5, rng)
         drafts = recentre(descent, rivals)
         latest = _settle(descent, drafts[by_merit(drafts, worth(descent, rivals))[:rank]], 7, rng)
-        idle = 0 if lowest - descent.value > _LEAST_GAIN * abs(descent.value) / rank else idle + 1
-        if descent.value < lowest or round_ == 1:
-            best, lowest = latest, descent.value
+        value = descent.value + start_costs(descent, latest).sum()
+        idle = 0 if lowest - value > _LEAST_GAIN * abs(value) / rank else idle + 1
+        if value < lowest or round_ == 1:
+            best, lowest = latest, value
         misfit = descent.misfit(latest)
         if idle == _PATIENCE or misfit < _EXACT or round_ == n_rounds:
             break
