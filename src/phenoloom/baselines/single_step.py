@@ -35,7 +35,8 @@ class SingleStepModel(RiskMixin, PhenotypeModel):
         self._forget()
         self._require("n_components", at_least=1, at_most=MOST_PHENOTYPES, whole=True)
         self._require("max_iter", at_least=1, whole=True)
-        steps = self._steps(as_sequences(X, mask))
+        X = as_sequences(X, mask)
+        steps = self._steps(X)
         labels = None if y is None else check_outcome(y, len(steps))
         if not steps.events.nnz:
             raise InputError("the data holds no event")
@@ -52,7 +53,8 @@ class SingleStepModel(RiskMixin, PhenotypeModel):
         self.code_rates_ = steps.events.sum(axis=0) / np.maximum(observed, 1)
         self.largest_value_ = float(steps.events.max())
         pathways = self._pathways(steps)
-        self.forecast_regression_ = _next_step_regression(steps, pathways, self.code_rates_)
+        self.next_step_ = _next_step_regression(steps, pathways, self.code_rates_)
+        self.forecast_regression_ = prediction.learn_forecast(self, X, self.code_rates_, self._generator())
         if labels is not None:
             self._fit_head(np.log1p(self._memberships(steps, pathways)), labels)
         return self
@@ -75,10 +77,22 @@ class SingleStepModel(RiskMixin, PhenotypeModel):
         return steps.split(self._link(pathways @ self.components_[:, :, 0]))
 
     def forecast(self, X: Any, mask: Any = None) -> np.ndarray:
-        """(patients, codes): the step after the last, by a linear regression on the last step's pathway."""
-        steps, pathways = self._projected(X, mask)
-        means = self.forecast_regression_[0] + pathways[steps.offsets[1:] - 1] @ self.forecast_regression_[1:]
-        return np.clip(means, 0.1 * self.code_rates_, 0.99 if self.largest_value_ <= 1 else None)
+        """(patients, codes): the step after the last, from `last_and_next` and the last step, as in `SWoTTeD`."""
+        check_is_fitted(self)
+        return prediction.forecast(
+            self, as_sequences(X, mask), self.forecast_regression_, self.largest_value_ <= 1
+        )
+
+    @property
+    def held_codes(self) -> np.ndarray:
+        return np.arange(len(self.code_rates_))
+
+    def last_and_next(self, X: Sequences) -> np.ndarray:
+        """(stays, codes, 2): the model's last step, and a linear regression of the next on its pathway."""
+        steps, pathways = self._projected(X)
+        last = pathways[steps.offsets[1:] - 1]
+        values = self._link(last @ self.components_[:, :, 0]), self.next_step_[0] + last @ self.next_step_[1:]
+        return np.clip(np.stack(values, axis=2), 0, max(self.largest_value_, 1))
 
     def fit_score(self, X: Any, mask: Any = None, capped: bool = False) -> float:
         """FIT_X of `reconstruct`, or with `capped` of its minimum with 1."""

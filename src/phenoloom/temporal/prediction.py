@@ -7,14 +7,12 @@ a drug that ran on the last step is likely to go on whatever the phenotypes say.
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from phenoloom.core.ragged import offsets_of
 from phenoloom.core.sequences import Sequences
-from phenoloom.temporal import projection
-from phenoloom.temporal.projection import Projector
 
 _CUTS = 256  # stays, cut at a random step, from which the forecast's regression is learnt
 _MOST_EVENTS = 30_000  # from which it is learnt how often a code goes on
@@ -22,6 +20,17 @@ _PRIOR_CELLS = 50.0  # how many cells a code's overall rate is worth
 _PRIOR_SPREAD = 3.0  # and how much variation the slopes that all codes share
 _HIDDEN_SHARE = 0.1
 _MOST_EMPTY_PER_EVENT = 20  # among hidden cells
+
+
+class Outlook(Protocol):
+    """What a model says of the end of each stay."""
+
+    @property
+    def held_codes(self) -> np.ndarray:
+        """The codes that it says anything of."""
+
+    def last_and_next(self, X: Sequences) -> np.ndarray:
+        """(stays, held codes, 2): its value at the last step, and at the one after."""
 
 
 class HiddenCells(NamedTuple):
@@ -61,11 +70,6 @@ def _predict(regression: np.ndarray, features: np.ndarray, binary: bool) -> np.n
     return np.minimum(means, 0.99) if binary else means
 
 
-def _forecast_features(projector: Projector, X: Sequences) -> np.ndarray:
-    features = projector.open_ended().stack(projection.last_and_next, X)
-    return np.minimum(features, projector.objective.most_weight)
-
-
 def _transitions(X: Sequences, rates: np.ndarray) -> np.ndarray:
     """(2, codes): each code's mean on a step after one without it, and after one with it."""
     events = X.values > 0
@@ -84,20 +88,18 @@ def _transitions(X: Sequences, rates: np.ndarray) -> np.ndarray:
     )
 
 
-def learn_forecast(
-    projector: Projector, X: Sequences, rates: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
+def learn_forecast(model: Outlook, X: Sequences, rates: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """(2, codes, 3): the regressions that `forecast` needs, for codes absent and present on the last step."""
     levels = _transitions(X[:: -(-len(X.codes) // _MOST_EVENTS)], rates)
     regressions = np.pad(levels[:, :, None], ((0, 0), (0, 0), (0, 2)))
     ends = offsets_of(X.lengths - 1)
-    held = projector.phenotypes.entries.codes
+    held = model.held_codes
     if ends[-1] == 0 or not len(held):
         return regressions
     cuts = np.sort(rng.choice(ends[-1], min(_CUTS, ends[-1]), replace=False))
     stays = np.searchsorted(ends, cuts, side="right") - 1
     whole, steps = X[stays], cuts - ends[stays] + 1
-    features, truth = _forecast_features(projector, whole.first(steps)), whole.column(steps)[:, held]
+    features, truth = model.last_and_next(whole.first(steps)), whole.column(steps)[:, held]
     before = whole.column(steps - 1)[:, held] > 0
     for state, regression in enumerate(regressions):
         seen = ~np.isnan(truth) & (before == state)
@@ -108,10 +110,10 @@ def learn_forecast(
     return regressions
 
 
-def forecast(projector: Projector, X: Sequences, regressions: np.ndarray, binary: bool) -> np.ndarray:
-    held, before = projector.phenotypes.entries.codes, X.column(X.lengths - 1) > 0
+def forecast(model: Outlook, X: Sequences, regressions: np.ndarray, binary: bool) -> np.ndarray:
+    held, before = model.held_codes, X.column(X.lengths - 1) > 0
     absent, present = _predict(regressions, np.zeros(2), binary).astype(np.float32)
-    means, features = np.where(before, present, absent), _forecast_features(projector, X)
+    means, features = np.where(before, present, absent), model.last_and_next(X)
     absent, present = (_predict(regression[held], features, binary) for regression in regressions)
     means[:, held] = np.where(before[:, held], present, absent)
     return means

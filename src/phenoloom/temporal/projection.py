@@ -49,10 +49,16 @@ class Projector:
     thresholds: np.ndarray  # of the outcome phenotypes, which come first
     n_jobs: int | None
 
-    def open_ended(self) -> "Projector":
-        """For stays that are not over, in which an occurrence may still be running."""
-        layout = replace(self.phenotypes.layout, open_end=True)
-        return replace(self, phenotypes=replace(self.phenotypes, layout=layout))
+    @property
+    def held_codes(self) -> np.ndarray:
+        return self.phenotypes.entries.codes
+
+    def last_and_next(self, X: Sequences) -> np.ndarray:
+        """For `prediction.Outlook`. The stays are not over, so an occurrence may still be running."""
+        running = replace(self.phenotypes, layout=replace(self.phenotypes.layout, open_end=True))
+        return np.minimum(
+            replace(self, phenotypes=running).stack(_last_and_next, X), self.objective.most_weight
+        )
 
     def map(self, read: Callable[..., Any], X: Sequences, *shared: Any) -> tuple[np.ndarray, list[Any]]:
         """The stays in block order, and `read(projected, rows, *shared)` for each block."""
@@ -209,7 +215,7 @@ def _error_norms(
     return np.sqrt(squares)
 
 
-def last_and_next(projected: Projected, rows: np.ndarray) -> np.ndarray:
+def _last_and_next(projected: Projected, rows: np.ndarray) -> np.ndarray:
     """(stays, codes that have entries, 2): the convolution at each stay's last step and at the one after."""
     entries = projected.phenotypes.entries
     last = projected.first_lines + projected.X.lengths - 1

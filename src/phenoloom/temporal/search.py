@@ -11,7 +11,9 @@ _SPARE_DRAFTS = 0.3  # for each phenotype
 _LEAST_GAIN = 0.01  # of one phenotype's share of the objective
 _EXACT = 1e-3  # the misfit at which no move could do better
 _NOISY = 0.2  # the misfit that is taken for noise after one round; a third of it after three
-_PATIENCE = 3  # rounds without that gain
+_PATIENCE = (
+    2  # rounds without that gain; one more near an exact fit, or beside a background, where rounds are cheap
+)
 _LEAST_SHARE = 0.07  # for `Descent.least_share`: drafts need not be exact, and short lists sweep faster
 
 
@@ -39,7 +41,11 @@ def search(descent: Descent, rank: int, n_rounds: int, rng: np.random.Generator)
         if value < lowest or round_ == 1:
             best, lowest = latest, value
         misfit = descent.misfit(latest)
-        if idle == _PATIENCE or misfit < _EXACT or round_ == n_rounds:
+        if (
+            idle >= _PATIENCE + (misfit < _NOISY or wanted.background)
+            or misfit < _EXACT
+            or round_ == n_rounds
+        ):
             break
         if misfit > max(_NOISY / round_, _NOISY / 3) and descent.objective.beta != wanted.beta:
             descent.objective, lowest, idle = descent.objective._replace(beta=wanted.beta), np.inf, 0

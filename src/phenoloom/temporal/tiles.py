@@ -17,7 +17,7 @@ from phenoloom.temporal.layout import Layout
 
 HIDDEN = -1.0  # the value of a cell that was not observed
 _FIRST_PATHWAY = 0.1
-_LEAST_WORK = 60_000  # below this, handing a block to a thread costs as much as sweeping it
+_LEAST_WORK = 80_000  # below this, handing a block to a thread costs as much as sweeping it
 _MOST_STEPS = 50_000  # in a block
 
 
