@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 from phenoloom.core.cell_scores import cell_scores
 from phenoloom.core.errors import InputError
 from phenoloom.core.estimator import PhenotypeModel
-from phenoloom.core.outcome import RiskMixin, check_outcome, fit_head
+from phenoloom.core.outcome import RiskMixin, check_outcome
 from phenoloom.core.ragged import offsets_of
 from phenoloom.core.sequences import Sequences, as_sequences
 from phenoloom.engine.workers import Workers
@@ -20,12 +20,12 @@ from phenoloom.temporal.losses import LOSSES, Objective
 from phenoloom.temporal.phenotypes import Phenotypes
 from phenoloom.temporal.projection import Projector
 from phenoloom.temporal.solver import Fitted, Solver
-from phenoloom.temporal.supervision import supervise
+from phenoloom.temporal.supervision import supervise, teaching_rows
 
 MOST_PHENOTYPES = 1_000
 MOST_WINDOW = 100
 MOST_VARIANTS = 100
-_MOST_LABELLED = 50_000  # stays from which the outcome is learnt
+_MOST_LABELLED = 50_000  # stays from which the risks are learnt
 
 
 class Occurrences(NamedTuple):
@@ -141,24 +141,17 @@ class SWoTTeD(RiskMixin, PhenotypeModel):
         rows = np.flatnonzero(~np.isnan(y))
         if len(rows) > _MOST_LABELLED:
             rows = np.sort(solver.rng.choice(rows, _MOST_LABELLED, replace=False))
-        labelled, y, groups = (
-            X[rows],
-            check_outcome(y[rows], len(rows)),
-            None if groups is None else np.asarray(groups)[rows],
-        )
-        features = self._risk_features(labelled)
-        found = supervise(labelled, y, groups, features, solver.layout, self.distinctness, solver.rng)
-        if not len(found.components):
-            return self._fit_head(features, y)
-        self._take(solver.make_room(X, fitted, found.components), found.thresholds)
-        # The outcome phenotypes have seen these labels, so the head learns their worth from the inner folds.
-        features, count = self._risk_features(labelled), found.held_out.shape[1]
-        described = features[:, ~self.from_outcome_]
-        stacked = np.hstack([found.held_out, described])
-        coef, intercept = fit_head(stacked, y)
-        log_odds = stacked @ coef + intercept
-        coef = np.r_[found.coefficients(coef[:count]), coef[count:]]
-        self._set_head(coef, float(log_odds.mean() - features.mean(axis=0) @ coef))
+        labelled, y = X[rows], check_outcome(y[rows], len(rows))
+        features, taught = self._risk_features(labelled), teaching_rows(y, solver.rng)
+        groups = None if groups is None else np.asarray(groups)[rows[taught]]
+        lesson = labelled[taught], y[taught], groups, features[taught]
+        found = supervise(*lesson, solver.layout, self.distinctness, solver.rng)
+        if len(found.components):
+            self._take(solver.make_room(X, fitted, found.components), found.thresholds)
+            if head := found.better_head(self._risk_features(labelled), features, y, taught):
+                return self._set_head(*head)
+            self._take(fitted, thresholds=np.zeros(0))
+        self._fit_head(features, y)
 
     def fit_transform(self, X: Any, y: Any = None, mask: Any = None, groups: Any = None) -> np.ndarray:
         X = as_sequences(X, mask)

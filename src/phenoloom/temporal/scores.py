@@ -17,7 +17,8 @@ from phenoloom.temporal.matching import best_matches, match_gradient
 N_FOLDS = 7  # with the whole cohort and two signs, one vector of lanes
 _OWN_PACE = 0.3  # a weight on one step alone rests on fewer patients, and so moves more slowly
 _MOMENTUM = 0.8
-_PATIENCE = 8
+_PATIENCE = 8  # steps, none of which gains this share of the held-out loss:
+_LEAST_GAIN = 3e-4
 _MOST_STEPS = 150
 _FIRST_WEIGHT = 1e-3  # so that the first best match is the fullest window
 
@@ -61,7 +62,7 @@ def fit_scores(
         )
         losses = log_losses(log_odds, y[:, None])
         held_out, loss = losses[~trains].sum(), losses[trains].sum()
-        idle = 0 if held_out < lowest - 0.05 else idle + 1
+        idle = 0 if held_out < lowest - max(0.05, _LEAST_GAIN * held_out) else idle + 1
         if held_out < lowest:
             lowest, best = held_out, Scores(weights[:, :, -count:].transpose(2, 0, 1), signs, log_odds)
         if idle == _PATIENCE:

@@ -16,6 +16,7 @@ _MOST_SHARE = 0.75  # of the phenotypes, at distinctness 0
 _LEAST_GAIN = 2.5  # in log likelihood, that scores must add on held-out patients
 _LEAST_SHARE = 0.05  # and as a share of what is already explained: they take the place of other phenotypes
 _LEAST_CASES = 5
+_MOST_EACH = 4_000  # stays of each class
 
 
 class OutcomePhenotypes(NamedTuple):
@@ -24,11 +25,34 @@ class OutcomePhenotypes(NamedTuple):
     components: np.ndarray
     thresholds: np.ndarray
     score_coef: np.ndarray  # the log-odds of one unit of each score's membership
-    held_out: np.ndarray  # (stays, orders + 1): each order's membership, and the scores' log-odds out of fold
+    held_out: (
+        np.ndarray
+    )  # the scores' log-odds for each stay that taught them, from the fold that left it out
 
-    def coefficients(self, of_held_out: np.ndarray) -> np.ndarray:
-        """Each phenotype's coefficient, from those of the columns of `held_out`."""
-        return np.r_[of_held_out[:-1], of_held_out[-1] * self.score_coef]
+    def better_head(
+        self, features: np.ndarray, before: np.ndarray, y: np.ndarray, taught: np.ndarray
+    ) -> tuple[np.ndarray, float] | None:
+        """The head on all phenotypes' features, unless those that gave way to these said more.
+
+        `before` holds the features without outcome phenotypes. The `taught` rows have shaped the scores.
+        """
+        first, end = len(self.thresholds) - len(self.score_coef), len(self.thresholds)
+        scored = features[:, first:end] @ self.score_coef
+        scored[taught] = self.held_out - self.held_out.mean() + scored[taught].mean()
+        stacked = np.column_stack([features[:, :first], scored, features[:, end:]])
+        coef, intercept = fit_head(stacked, y)
+        if log_losses(stacked @ coef + intercept, y).sum() > _loss(before, y) + _LEAST_GAIN:
+            return None
+        return np.r_[coef[:first], coef[first] * self.score_coef, coef[first + 1 :]], intercept
+
+
+def teaching_rows(y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The stays to learn outcome phenotypes from. Most of what there is to learn lies in the rarer class."""
+    classes = (np.flatnonzero(y == label) for label in (0, 1))
+    drawn = [
+        rows if len(rows) <= _MOST_EACH else rng.choice(rows, _MOST_EACH, replace=False) for rows in classes
+    ]
+    return np.sort(np.concatenate(drawn))
 
 
 def supervise(
@@ -51,7 +75,7 @@ def supervise(
     new = np.array([_is_new(order, described, y) for order in orders.T], dtype=bool)
     components, orders = components[new], orders[:, new]
     thresholds = np.full(len(components), THRESHOLD)
-    without_scores = OutcomePhenotypes(components, thresholds, np.zeros(0), np.column_stack([orders, 0 * y]))
+    without_scores = OutcomePhenotypes(components, thresholds, np.zeros(0), np.zeros(len(y)))
     if len(components) == room:
         return without_scores
 
@@ -70,7 +94,7 @@ def supervise(
         np.concatenate([components, scores.weights[used] / peaks[used, None, None]]),
         np.r_[thresholds, np.zeros(used.sum())],
         (scores.signs * peaks)[used],
-        np.column_stack([orders, column]),
+        column,
     )
 
 
