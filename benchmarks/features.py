@@ -1,6 +1,6 @@
 """Each feature through Python and through the command, on a small and a large cohort from a fresh seed.
 
-python benchmarks/features.py [--patients 2000 50000] [--seed N]
+python benchmarks/features.py [--patients 2000 20000] [--seed N]
 """
 
 import argparse
@@ -52,7 +52,7 @@ def features(folder, model, n_patients, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--patients", nargs="+", type=int, default=[2_000, 50_000])
+    parser.add_argument("--patients", nargs="+", type=int, default=[2_000, 20_000])
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
     given, rows = parser.parse_args(), {}
     for n in given.patients:

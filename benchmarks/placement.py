@@ -61,5 +61,6 @@ if __name__ == "__main__":
             compare(NonNegativeCP(50, max_iter=60, tol=0), X, None, client),
             compare(SupervisedCP(50), X, y, client),
         ]
-        X = with_noise(planted_sequences(n_stays, 300, 20, start_rate=0.1).X, added=0.3, deleted=0.1)
+        X = with_noise(planted_sequences(20_000, 300, 20, start_rate=0.1).X, added=0.3, deleted=0.1)
+        X = X[np.arange(n_stays) % len(X)]
         show([*rows, compare(SWoTTeD(20, background=True), X, None, client)])
