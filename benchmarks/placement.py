@@ -52,7 +52,7 @@ def compare(model, X, y, client):
 
 
 if __name__ == "__main__":
-    n_stays = int(sys.argv[1]) if sys.argv[1:] else 500_000
+    n_stays = int(sys.argv[1]) if sys.argv[1:] else 200_000
     OnCluster.run = counting
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
