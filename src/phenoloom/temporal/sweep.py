@@ -25,9 +25,10 @@ from phenoloom.engine.lanes import (
     total,
     where,
 )
+from phenoloom.temporal.faint import Faint, find_faint, push_everywhere, settle, visit_cells
 from phenoloom.temporal.losses import POISSON, SATURATED, SQUARED, Objective
 from phenoloom.temporal.phenotypes import Entries
-from phenoloom.temporal.starts import Scratch, penalise, update
+from phenoloom.temporal.starts import Scratch, accumulate, penalise, update
 from phenoloom.temporal.tiles import Tiles
 
 # What a sweep adds up: nothing, the pull and push on the phenotypes, or those and the objective.
@@ -64,7 +65,7 @@ def sweep(
     )
     n_pairs = len(entries.rows) + len(entries.codes) + entries.n_rows // entries.variants
     pairs, shifts = _zeros(2 * n_pairs * LANES), np.empty(len(entries.rows), dtype=np.int64)
-    value, length = 0.0, 0
+    value, length, faint = 0.0, 0, find_faint(entries, objective)
     for tile in range(len(tiles.step_offsets) - 1):
         first, end = tiles.step_offsets[tile], tiles.step_offsets[tile + 1]
         if end - first != length:
@@ -76,12 +77,19 @@ def sweep(
             store(scratch.observed, step * LANES, where(bits(stays), 1, 0))
         for remaining in range(n_updates - 1, -1, -1):
             now = NO_SUMS if remaining else sums
+            if len(faint.pooled):
+                push_everywhere(faint, pathways, first * entries.n_rows * LANES, length, now, scratch)
+                value += visit_cells(
+                    faint, tiles, tile, pathways, entries, shifts, now, now == SCORED, scratch, pairs
+                )
             value += _sweep_tile(
-                tiles, tile, pathways, momentum, entries, shifts, objective, now, scratch, pairs
+                tiles, tile, pathways, momentum, entries, faint, shifts, objective, now, scratch, pairs
             )
     totals = np.empty((n_pairs, 2))
     for at in range(2 * n_pairs):
         totals[at // 2, at % 2] = total(load(pairs, at * LANES))
+    if sums and len(faint.pooled):
+        value += settle(faint, entries, objective.loss, totals)
     return totals, value
 
 
@@ -105,6 +113,7 @@ def _sweep_tile(
     pathways: np.ndarray,
     momentum: np.ndarray,
     entries: Entries,
+    faint: Faint,
     shifts: np.ndarray,
     objective: Objective,
     sums: int,
@@ -117,6 +126,8 @@ def _sweep_tile(
     value = 0.0
     for place in range(len(entries.codes)):
         code = np.uint64(entries.codes[place])
+        if faint.places[code] >= 0:
+            continue
         while cell < last_cell and np.uint64(tiles.codes[cell]) <= code:
             if np.uint64(tiles.codes[cell]) == code:
                 at = tiles.steps[cell] * LANES
@@ -200,9 +211,8 @@ def _losses(loss: int, x: Lanes, y: Lanes, seen: Lanes) -> Lanes:
 
 @inlined
 def _add(pairs: np.ndarray, pair: int | np.int64, first: Lanes, second: Lanes) -> None:
-    at = 2 * pair * LANES
-    store(pairs, at, load(pairs, at) + first)
-    store(pairs, at + LANES, load(pairs, at + LANES) + second)
+    accumulate(pairs, 2 * pair, first)
+    accumulate(pairs, 2 * pair + 1, second)
 
 
 @kernel
