@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
@@ -5,8 +7,7 @@ from hypothesis import strategies as st
 from phenoloom.temporal import blocks
 from phenoloom.temporal.losses import POISSON, Objective
 from phenoloom.temporal.starts import LEAST_PATHWAY
-from phenoloom.temporal.sweep import SCORED, fitted_events
-from phenoloom.temporal.tiles import events_of
+from phenoloom.temporal.sweep import SCORED
 from tests.temporal import slow
 
 
@@ -45,36 +46,66 @@ def test_a_sweep_matches_the_formulas(seed, layout, loss, beta):
     np.testing.assert_allclose(value, expected, rtol=1e-4, atol=1e-2)
 
 
-@given(slow.seeds, slow.layouts)
-def test_tiles_give_back_each_event_with_its_reconstruction(seed, layout):
-    case = slow.random_case(seed, layout, counts=True)
-    block, entries = case.block, case.phenotypes.entries
-    events = events_of(block)
-    fitted = fitted_events(block.tiles, block.pathways, entries, len(events.lines))
-    found = sorted(zip(*events, fitted, strict=True))
-    expected = []
-    for origin, X, W in zip(block.origins, case.X.to_arrays(), slow.pathways_of(case), strict=True):
-        Y = slow.convolve(layout, case.dense, W, X.shape[1]) + entries.background[:, None]
-        expected += [(origin + layout.lead + t, c, X[c, t], Y[c, t]) for c, t in np.argwhere(X > 0)]
-    np.testing.assert_allclose(found, sorted(expected), rtol=1e-5)
+def stays_of(case):
+    """Each stay's record, pathways and reconstruction."""
+    for X, W in zip(case.X.to_arrays(), slow.pathways_of(case), strict=True):
+        yield (
+            X,
+            W,
+            slow.convolve(case.layout, case.dense, W, X.shape[1]) + case.phenotypes.background[:, None],
+        )
 
+
+def unexplained_shares(X, Y):
+    return np.where(X > 0, np.maximum(1 - Y / np.fmax(X, 1), 0), 0)
+
+
+def assert_sums_around(found, stays, lags):
+    """A stay is its (rows, starts) values, the step of its first start, its cells' weights, and its hidden steps."""
+    expected, reached = map(np.zeros_like, found)
+    for starts, first, weights, hidden_steps in stays:
+        for start, (place, lag) in product(range(starts.shape[1]), enumerate(lags)):
+            if 0 <= (step := first + start + lag) < weights.shape[1] and step not in hidden_steps:
+                expected[:, :, place] += np.outer(starts[:, start], weights[:, step])
+                reached[:, 0, place] += starts[:, start]
+    np.testing.assert_allclose(found[0], expected, rtol=1e-3, atol=1e-4)
+    np.testing.assert_allclose(found[1], reached, rtol=1e-3, atol=1e-4)
+
+
+def hidden_steps(case):
+    return [stay.steps[stay.codes < 0] for stay in map(case.X.__getitem__, range(len(case.X)))]
+
+
+@given(slow.seeds, slow.layouts)
+def test_codes_are_counted_with_what_is_unexplained(seed, layout):
+    case = slow.random_case(seed, layout, counts=True)
     cells = np.hstack(case.X.to_arrays())
     counted = np.nansum(cells, axis=1), (cells > 0).sum(axis=1), (~np.isnan(cells)).sum(axis=1)
-    np.testing.assert_array_equal(blocks.count_codes(block), counted)
+    np.testing.assert_array_equal(blocks.count_codes(case.block), counted)
+
+    shares = np.hstack([unexplained_shares(X, Y) for X, _, Y in stays_of(case)])
+    expected = np.sum([shares, shares**2, shares > 0.8], axis=2)
+    np.testing.assert_allclose(blocks.unexplained(case.block, case.phenotypes.entries), expected, atol=1e-3)
 
 
 @given(slow.seeds, slow.layouts)
 def test_the_events_around_starts_match_a_loop(seed, layout):
     case, lags = slow.random_case(seed, layout), range(1 - layout.window, 2 * layout.window - 1)
-    events, exposure = blocks.surroundings(case.block, case.phenotypes.entries, lags)
-    expected, reached = np.zeros(events.shape), np.zeros(exposure.shape)
-    for X, W in zip(case.X.to_arrays(), slow.pathways_of(case), strict=True):
-        for start, (place, lag) in ((s, pair) for s in range(W.shape[2]) for pair in enumerate(lags)):
-            if 0 <= (step := start - layout.lead + lag) < X.shape[1]:
-                expected[:, :, place] += np.outer(W[:, 0, start], X[:, step] > 0)
-                reached[:, 0, place] += W[:, 0, start]
-    np.testing.assert_allclose(events, expected, rtol=1e-4)
-    np.testing.assert_allclose(exposure, reached, rtol=1e-4)
+    stays = zip(stays_of(case), hidden_steps(case), strict=True)
+    found = blocks.surroundings(case.block, case.phenotypes.entries, lags)
+    assert_sums_around(found, ((W[:, 0], -layout.lead, X > 0, hidden) for (X, W, _), hidden in stays), lags)
+
+
+@given(slow.seeds, slow.layouts, st.integers(0, 3))
+def test_the_pull_on_every_weight_matches_a_loop(seed, layout, loss):
+    case = slow.random_case(seed, layout, counts=loss >= POISSON)
+    stays = (
+        (W.reshape(-1, W.shape[2]), -layout.lead, slow.cell_terms(loss, X, Y)[1], hidden)
+        for (X, W, Y), hidden in zip(stays_of(case), hidden_steps(case), strict=True)
+    )
+    assert_sums_around(
+        blocks.pull_everywhere(case.block, case.phenotypes.entries, loss), stays, range(layout.span)
+    )
 
 
 @given(slow.seeds, slow.layouts)
@@ -90,13 +121,15 @@ def test_credit_is_what_would_go_unexplained(seed, layout):
     np.testing.assert_allclose(blocks.credit(case.block, entries, prices)[0], expected, rtol=1e-3, atol=1e-4)
 
 
-@given(slow.seeds)
-def test_an_anchor_starts_where_both_of_its_codes_are_unexplained(seed):
-    case = slow.random_case(seed, slow.Layout(3))
-    blocks.mark_unexplained(case.block, None)
-    _, exposure = blocks.unexplained_around(case.block, np.array([[0, 1, 2], [3, 3, 0]]), range(1))
-    stays = [X > 0 for X in case.X.to_arrays()]
-    assert exposure.ravel().tolist() == [
-        sum((X[0, :-2] & X[1, 2:]).sum() for X in stays),
-        sum(X[3].sum() for X in stays),
-    ]
+@given(slow.seeds, slow.layouts)
+def test_an_anchor_starts_where_both_of_its_codes_are_unexplained(seed, layout):
+    case, reach = slow.random_case(seed, layout, counts=True), layout.window - 1
+    anchors, lags, stays = np.array([[0, 1, reach], [3, 3, 0], [1, 0, -reach]]), range(-reach, reach + 1), []
+    for (X, _, Y), hidden in zip(stays_of(case), hidden_steps(case), strict=True):
+        shares = unexplained_shares(X, Y)
+        later = np.pad(shares, ((0, 0), (reach, reach)))
+        starts = [np.minimum(shares[a], later[b, reach + lag :][: X.shape[1]]) for a, b, lag in anchors]
+        stays.append((np.array(starts), 0, shares, hidden))
+    assert_sums_around(
+        blocks.unexplained_around(case.block, case.phenotypes.entries, anchors, lags), stays, lags
+    )

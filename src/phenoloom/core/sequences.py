@@ -65,10 +65,12 @@ class Sequences:
 
         `mask` holds, for each stay, True where it was observed: one flag a step, or one a cell.
         """
-        if isinstance(stays, np.ndarray) and stays.ndim == 3 and mask is None:
-            where = np.unravel_index(np.flatnonzero(stays != 0), stays.shape)  # quicker than nonzero
-            lengths = np.full(len(stays), stays.shape[2])
-            return cls.from_events(*where, values=stays[where], lengths=lengths, n_codes=stays.shape[1])
+        if isinstance(stays, np.ndarray) and stays.ndim == 3 and stays.size and mask is None:
+            whole = cls._from_dense(stays)
+            if (
+                np.isfinite(whole.values).all() and (whole.values > 0).all()
+            ):  # else the way below names the fault
+                return whole
         matrices = [stay if sparse.issparse(stay) else np.asarray(stay) for stay in stays]
         if not matrices:
             raise InputError("there are no patients")
@@ -98,6 +100,17 @@ class Sequences:
         lengths = np.array([matrix.shape[1] for matrix in matrices])
         built = cls.from_events(*cells, values=values, lengths=lengths, n_codes=matrices[0].shape[0])
         return built.hide(*map(np.concatenate, zip(*hidden, strict=True))) if hidden else built
+
+    @classmethod
+    def _from_dense(cls, array: np.ndarray) -> "Sequences":
+        """Its cells already lie in the order of the entries."""
+        n_stays, n_codes, n_steps = array.shape
+        flat = np.flatnonzero(array != 0)  # quicker than on the values
+        offsets = np.searchsorted(flat, np.arange(n_stays + 1) * (n_codes * n_steps))
+        lines = flat // n_steps
+        codes, steps = lines - lines // n_codes * n_codes, flat - lines * n_steps  # quicker than divmod
+        values, lengths = array.take(flat).astype(np.float32), np.full(n_stays, n_steps, dtype=np.int32)
+        return cls(offsets, codes.astype(np.int32), steps.astype(np.int32), values, lengths, n_codes)
 
     @classmethod
     def _merge(
@@ -132,8 +145,8 @@ class Sequences:
     def first(self, n_steps: int | np.ndarray) -> "Sequences":
         """Each stay up to `n_steps` steps."""
         lengths = np.minimum(self.lengths, n_steps).astype(np.int32)
-        kept = self.steps < lengths[self.stays]
-        offsets = offsets_of(kept)[self.offsets]
+        kept = np.flatnonzero(self.steps < self._for_each_entry(lengths))
+        offsets = np.searchsorted(kept, self.offsets)
         return Sequences(
             offsets, self.codes[kept], self.steps[kept], self.values[kept], lengths, self.n_codes
         )
@@ -154,13 +167,15 @@ class Sequences:
 
     def column(self, steps: np.ndarray) -> np.ndarray:
         """(stays, codes): one step of each stay, with NaN where it was not observed."""
-        stays = self.stays
-        chosen = self.steps == steps[stays]
-        stays, codes = stays[chosen], self.codes[chosen]
+        chosen = np.flatnonzero(self.steps == self._for_each_entry(steps))
+        stays, codes = np.searchsorted(self.offsets, chosen, side="right") - 1, self.codes[chosen]
         column = np.zeros((len(self), self.n_codes), dtype=np.float32)
         column[stays, codes] = self.values[chosen]
         column[stays[codes == self.WHOLE_STEP]] = np.nan
         return column
+
+    def _for_each_entry(self, of_stays: np.ndarray) -> np.ndarray:
+        return np.repeat(of_stays.astype(np.int32), np.diff(self.offsets))
 
     @property
     def stays(self) -> np.ndarray:

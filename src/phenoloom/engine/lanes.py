@@ -12,15 +12,16 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import extending, types
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
-from phenoloom.engine.jit import inlined
+from phenoloom.engine.jit import inlined, kernel
 
 LANES = 16
-STRIP = 5  # values in a strip: enough independent sums to hide the latency of a multiply-add
+# Values in a strip: enough independent sums to hide the latency of a multiply-add, yet few enough for the registers.
+STRIP = 5 if binding.get_host_cpu_features().get("avx512f") else 2
 Lanes = Any  # for annotating kernels
 intrinsic: Any = extending.intrinsic  # callers leave out the first argument, which mypy cannot know
 
@@ -260,6 +261,21 @@ def maximum(left: Lanes, right: Lanes) -> Lanes:
 @inlined
 def minimum(left: Lanes, right: Lanes) -> Lanes:
     return where(left < right, left, right)
+
+
+@inlined
+def accumulate(sums: np.ndarray, index: int | np.integer, amount: Lanes) -> None:
+    """Add to one of several running sums that are kept lane by lane."""
+    store(sums, index * LANES, load(sums, index * LANES) + amount)
+
+
+@kernel
+def totals_of(sums: np.ndarray, count: int) -> np.ndarray:
+    """The first `count` sums of `accumulate`."""
+    totals = np.empty(count)
+    for index in range(count):
+        totals[index] = total(load(sums, index * LANES))
+    return totals
 
 
 @inlined

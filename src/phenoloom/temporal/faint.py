@@ -13,6 +13,7 @@ from phenoloom.engine.jit import inlined, kernel
 from phenoloom.engine.lanes import (
     LANES,
     STRIP,
+    accumulate,
     bits,
     fold,
     load,
@@ -22,12 +23,13 @@ from phenoloom.engine.lanes import (
     spread,
     store,
     total,
+    totals_of,
     where,
 )
 from phenoloom.temporal.losses import POISSON, SQUARED, Objective
 from phenoloom.temporal.phenotypes import Entries
-from phenoloom.temporal.starts import Scratch, accumulate
-from phenoloom.temporal.tiles import Tiles
+from phenoloom.temporal.starts import Scratch
+from phenoloom.temporal.tiles import Tiles, cells_of, fitted_cell
 
 MOST_WEIGHT = 0.25  # of one code, over all phenotypes
 MOST_BACKGROUND = 0.02  # above it, so many cells hold an event that visiting all is quicker
@@ -105,7 +107,7 @@ def visit_cells(
     In `pairs`, the push counts the hidden exposure until `settle`.
     """
     origin, rewards = tiles.step_offsets[tile] * entries.n_rows * LANES, spread(0)
-    for cell in range(np.uint64(tiles.cell_offsets[tile]), np.uint64(tiles.cell_offsets[tile + 1])):
+    for cell in cells_of(tiles, tile):
         code = np.uint64(tiles.codes[cell])
         if faint.places[code] < 0:
             continue
@@ -127,9 +129,7 @@ def visit_cells(
             if sums:
                 accumulate(pairs, 2 * level + 1, hidden)
             continue
-        x, y = where(stays, tiles.values[cell], 0), spread(entries.background[code])
-        for entry in own:
-            y += entries.weights[entry] * load(pathways, origin + at + shifts[entry])
+        x, y = where(stays, tiles.values[cell], 0), fitted_cell(tiles, tile, cell, pathways, entries, shifts)
         reward = x / y
         for entry in own:
             start = at + shifts[entry]
@@ -146,9 +146,7 @@ def visit_cells(
 @kernel
 def settle(faint: Faint, entries: Entries, loss: int, totals: np.ndarray) -> float:
     """Put the push on the faint codes' weights and background into `totals`. Returns the cost of their cells."""
-    exposure, cost = np.empty(faint.pooled.size + 1), 0.0
-    for at in range(len(exposure)):
-        exposure[at] = total(load(faint.exposure, at * LANES))
+    exposure, cost = totals_of(faint.exposure, faint.pooled.size + 1), 0.0
     curved = loss != POISSON
     for code in np.flatnonzero(faint.places >= 0):
         level, own = np.float64(entries.background[code]), len(entries.rows) + faint.places[code]

@@ -36,12 +36,6 @@ def constant_losses(loss: int, y: np.ndarray, totals: np.ndarray, cells: np.ndar
     return cells * (np.log1p(y) if loss < POISSON else y) - totals * np.log(y)
 
 
-def reward_slope(loss: int, y: np.ndarray) -> np.ndarray:
-    if loss == SATURATED:
-        return 1 / (y + (y > 1))
-    return np.full_like(y, 2) if loss == SQUARED else 1 / y
-
-
 def expected_value(loss: int, y: np.ndarray) -> np.ndarray:
     """The mean of a cell: under the Bernoulli loss, y is an odds."""
     return y / (1 + y) if loss < POISSON else y

@@ -26,11 +26,11 @@ def recentre(descent: Descent, phenotypes: Phenotypes) -> np.ndarray:
 
 
 def reseed(
-    descent: Descent, phenotypes: Phenotypes | None, others: np.ndarray, count: int, rng: np.random.Generator
+    descent: Descent, phenotypes: Phenotypes, others: np.ndarray, count: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Draft `count` phenotypes, unlike the `others`, from the events that `phenotypes` leave unexplained."""
     window, n_codes = descent.layout.window, len(descent.totals)
-    mass, squares = descent.sum(tasks.mark_unexplained, phenotypes and phenotypes.entries)
+    mass, squares, _ = descent.sum(tasks.unexplained, phenotypes.entries)
     if not mass.any():
         return np.zeros((count, n_codes, window), dtype=np.float32)
     base, peak = mass / descent.n_cells, squares / np.maximum(mass, 1e-12)
@@ -38,7 +38,7 @@ def reseed(
 
     codes = rng.choice(n_codes, 2 * count + 2, p=mass / mass.sum())
     anchors = np.column_stack([codes, codes, np.zeros_like(codes)])
-    events, exposure = descent.sum(tasks.unexplained_around, anchors, lags)
+    events, exposure = descent.sum(tasks.unexplained_around, phenotypes.entries, anchors, lags)
     lift = _lift(events, exposure, base, peak)
     # A code may belong to several phenotypes. Together with one of its companions it rarely does.
     companions = lift.copy()
@@ -47,7 +47,7 @@ def reseed(
     chosen = np.argmax(companions * rng.uniform(0.5, 1, companions.shape), axis=1)
     strong = companions[np.arange(len(codes)), chosen] > 0.1
     anchors[strong, 1], anchors[strong, 2] = chosen[strong] // len(lags), chosen[strong] % len(lags) + lags[0]
-    events, exposure = descent.sum(tasks.unexplained_around, anchors, lags)
+    events, exposure = descent.sum(tasks.unexplained_around, phenotypes.entries, anchors, lags)
     lift = _lift(events, exposure, base, peak)
     drafts = _best_windows(descent, lift, rng.integers(window, size=len(codes)))
 
@@ -87,7 +87,7 @@ def drop_passengers(descent: Descent, phenotypes: Phenotypes) -> Phenotypes:
         return phenotypes
     events, exposure = descent.sum(tasks.surroundings, phenotypes.entries, range(descent.layout.window))
     tied = _lift(events, exposure, rates, 1.0)[phenotypes.owners, phenotypes.codes, phenotypes.steps] > _TIED
-    uncovered = descent.sum(tasks.count_uncovered, phenotypes.keep(tied).entries)[0]
+    *_, uncovered = descent.sum(tasks.unexplained, phenotypes.keep(tied).entries)
     crowded = (rates >= _FREQUENT) & (uncovered <= _NEGLIGIBLE * descent.n_events)
     return phenotypes.keep(tied | ~crowded[phenotypes.codes])
 

@@ -15,7 +15,7 @@ from phenoloom.temporal.losses import Objective
 from phenoloom.temporal.matching import Matches, best_matches, matched_steps
 from phenoloom.temporal.phenotypes import Entries, Phenotypes
 from phenoloom.temporal.sweep import NO_SUMS
-from phenoloom.temporal.tiles import Block, by_stay, events_of, make_block, reset_pathways, split
+from phenoloom.temporal.tiles import Block, by_stay, make_block, reset_pathways, split
 
 UPDATES = 30  # the same for every stay, so that none depends on its company
 _LEAST_PATHWAY = 1e-4
@@ -99,8 +99,8 @@ def _complete_starts(projected: Projected) -> np.ndarray:
 
     The loss starts a phenotype in full for half of its events, so the pathway alone overstates membership.
     """
-    phenotypes, shares = projected.phenotypes, np.zeros_like(projected.table)
-    match(*events_of(projected.block), phenotypes.entries, shares)
+    X, phenotypes, shares = projected.X, projected.phenotypes, np.zeros_like(projected.table)
+    match(X.offsets, X.codes, X.steps, X.values, projected.first_lines, phenotypes.entries, shares)
     squares = np.bincount(phenotypes.owners, phenotypes.weights**2, minlength=phenotypes.rank)
     shares /= np.repeat(np.maximum(squares, 1e-12), phenotypes.layout.variants).astype(np.float32)
     np.minimum(shares, 1, out=shares)

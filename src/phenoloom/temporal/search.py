@@ -9,7 +9,7 @@ from phenoloom.temporal.phenotypes import Phenotypes
 
 _SPARE_DRAFTS = 0.3  # for each phenotype
 _LEAST_GAIN = 0.01  # of one phenotype's share of the objective
-_EXACT = 1e-3  # the misfit at which no move could do better
+_EXACT = 2e-3  # the misfit at which no move could do better
 _NOISY = 0.2  # the misfit that is taken for noise after one round; a third of it after three
 _PATIENCE = (
     2  # rounds without that gain; one more near an exact fit, or beside a background, where rounds are cheap
@@ -29,7 +29,8 @@ def search(descent: Descent, rank: int, n_rounds: int, rng: np.random.Generator)
         descent.objective = wanted._replace(loss=SATURATED, beta=0.0)
     pool = rank + max(2, round(_SPARE_DRAFTS * rank))
     drafts = np.zeros((0, len(descent.totals), descent.layout.window), dtype=np.float32)
-    latest, lowest, idle = None, np.inf, 0
+    latest = Phenotypes.from_dense(descent.layout, drafts, np.zeros(len(descent.totals)))
+    lowest, idle = np.inf, 0
     descent.least_share = _LEAST_SHARE
     for round_ in range(1, n_rounds + 1):
         drafts = np.concatenate([drafts, reseed(descent, latest, drafts, pool - len(drafts), rng)])

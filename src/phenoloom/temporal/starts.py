@@ -27,12 +27,6 @@ class Scratch(NamedTuple):
 
 
 @inlined
-def accumulate(sums: np.ndarray, index: int | np.int64, amount: Lanes) -> None:
-    """Add to one of several running sums that are kept lane by lane."""
-    store(sums, index * LANES, load(sums, index * LANES) + amount)
-
-
-@inlined
 def _add_up(array: np.ndarray, first: int, count: int, stride: int) -> Lanes:
     summed = spread(0)
     for index in range(count):

@@ -11,25 +11,25 @@ from phenoloom.engine.lanes import (
     LANES,
     STRIP,
     Lanes,
+    accumulate,
     bits,
     fold,
     load,
     load_strip,
     log,
-    lowest_bit,
     maximum,
     minimum,
-    spread,
     spread_strip,
     store,
     total,
+    totals_of,
     where,
 )
 from phenoloom.temporal.faint import Faint, find_faint, push_everywhere, settle, visit_cells
 from phenoloom.temporal.losses import POISSON, SATURATED, SQUARED, Objective
 from phenoloom.temporal.phenotypes import Entries
-from phenoloom.temporal.starts import Scratch, accumulate, penalise, update
-from phenoloom.temporal.tiles import Tiles
+from phenoloom.temporal.starts import Scratch, penalise, update
+from phenoloom.temporal.tiles import Tiles, find_shifts
 
 # What a sweep adds up: nothing, the pull and push on the phenotypes, or those and the objective.
 NO_SUMS, GRADIENTS, SCORED = range(3)
@@ -70,7 +70,7 @@ def sweep(
         first, end = tiles.step_offsets[tile], tiles.step_offsets[tile + 1]
         if end - first != length:
             length = end - first
-            _find_shifts(entries, length, shifts)
+            find_shifts(tiles, tile, entries, shifts)
             scratch.pull[:] = scratch.push[:] = 0  # what gathered between the rows may now lie inside one
         for step in range(length + STRIP):
             stays = tiles.observed[first + step] if step < length else 0
@@ -85,9 +85,7 @@ def sweep(
             value += _sweep_tile(
                 tiles, tile, pathways, momentum, entries, faint, shifts, objective, now, scratch, pairs
             )
-    totals = np.empty((n_pairs, 2))
-    for at in range(2 * n_pairs):
-        totals[at // 2, at % 2] = total(load(pairs, at * LANES))
+    totals = totals_of(pairs, 2 * n_pairs).reshape(-1, 2)
     if sums and len(faint.pooled):
         value += settle(faint, entries, objective.loss, totals)
     return totals, value
@@ -97,13 +95,6 @@ def sweep(
 def _zeros(size: int) -> np.ndarray:
     spare = np.zeros(size + LANES, dtype=np.float32)
     return spare[-np.int64(spare.ctypes.data) % (4 * LANES) // 4 :]
-
-
-@inlined
-def _find_shifts(entries: Entries, length: int, shifts: np.ndarray) -> None:
-    """For each entry, the way from a step to the start that reaches it, within a tile's pathways."""
-    for entry in range(len(shifts)):
-        shifts[entry] = (entries.rows[entry] * length + entries.span - 1 - entries.lags[entry]) * LANES
 
 
 @inlined
@@ -213,25 +204,3 @@ def _losses(loss: int, x: Lanes, y: Lanes, seen: Lanes) -> Lanes:
 def _add(pairs: np.ndarray, pair: int | np.int64, first: Lanes, second: Lanes) -> None:
     accumulate(pairs, 2 * pair, first)
     accumulate(pairs, 2 * pair + 1, second)
-
-
-@kernel
-def fitted_events(tiles: Tiles, pathways: np.ndarray, entries: Entries, n_events: int) -> np.ndarray:
-    """The reconstruction of each event, in the order of `tiles.events_of`."""
-    fitted, count = np.empty(n_events, dtype=np.float32), np.uint64(0)
-    shifts, lanes = np.empty(len(entries.rows), dtype=np.int64), _zeros(LANES)
-    for tile in range(len(tiles.step_offsets) - 1):
-        _find_shifts(entries, tiles.step_offsets[tile + 1] - tiles.step_offsets[tile], shifts)
-        origin = tiles.step_offsets[tile] * entries.n_rows * LANES
-        for cell in range(np.uint64(tiles.cell_offsets[tile]), np.uint64(tiles.cell_offsets[tile + 1])):
-            code, at = tiles.codes[cell], origin + tiles.steps[cell] * LANES
-            y = spread(entries.background[code])
-            for entry in range(np.uint64(entries.offsets[code]), np.uint64(entries.offsets[code + 1])):
-                y += entries.weights[entry] * load(pathways, at + shifts[entry])
-            store(lanes, 0, y)
-            stays = np.int64(tiles.lanes[cell]) * (tiles.values[cell] > 0)
-            while stays:
-                fitted[count] = lanes[np.uint64(lowest_bit(stays))]
-                count += np.uint64(1)
-                stays &= stays - 1
-    return fitted

@@ -5,15 +5,16 @@ with span - 1 zeros, so that an index that falls before the first start or after
 """
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from phenoloom.core.ragged import offsets_of
 from phenoloom.core.sequences import Sequences
-from phenoloom.engine.jit import kernel
-from phenoloom.engine.lanes import LANES, STRIP, aligned_zeros, bits, lowest_bit, store, where
+from phenoloom.engine.jit import inlined, kernel
+from phenoloom.engine.lanes import LANES, STRIP, Lanes, aligned_zeros, bits, load, spread, store, where
 from phenoloom.temporal.layout import Layout
+from phenoloom.temporal.phenotypes import Entries
 
 HIDDEN = -1.0  # the value of a cell that was not observed
 _FIRST_PATHWAY = 0.1
@@ -45,15 +46,6 @@ class Block:
     origins: np.ndarray  # the line of each stay's first start in the table of `by_stay`
     pathways: np.ndarray = field(default_factory=lambda: aligned_zeros(0))
     momentum: np.ndarray = field(default_factory=lambda: aligned_zeros(0))
-    unexplained: np.ndarray = field(default_factory=lambda: aligned_zeros(0))  # a share of each event
-
-
-class Events(NamedTuple):
-    """A block's observed events. `lines` places them in the table of `by_stay`."""
-
-    lines: np.ndarray
-    codes: np.ndarray
-    values: np.ndarray
 
 
 def split(X: Sequences, weights_a_step: int) -> list[np.ndarray]:
@@ -76,19 +68,8 @@ def make_block(X: Sequences, layout: Layout) -> Block:
     longest = np.maximum.reduceat(starts[:, 0], np.arange(0, len(X), LANES))
     step_offsets = offsets_of(longest + layout.span - 1)
     cells = _pack(X.offsets, X.codes, X.steps, X.values, X.lengths, step_offsets, layout.lead)
-    origins = _margin(layout) + offsets_of(starts[:, 0] + _margin(layout))[:-1]
+    origins = layout.span + offsets_of(starts[:, 0] + layout.span)[:-1]
     return Block(X.lengths, X.n_codes, layout, Tiles(step_offsets, *cells), starts, origins)
-
-
-def _margin(layout: Layout) -> int:
-    """Empty lines between the stays of a table, so that no lag that we look at reaches from one to the next."""
-    return 3 * layout.span
-
-
-def events_of(block: Block) -> Events:
-    tiles = block.tiles
-    count = int(np.bitwise_count(tiles.lanes).sum(dtype=np.int64))
-    return _unpack(tiles, block.origins, count)
 
 
 def reset_pathways(block: Block, rank: int) -> None:
@@ -102,15 +83,39 @@ def reset_pathways(block: Block, rank: int) -> None:
 
 
 def by_stay(block: Block, n_rows: int) -> np.ndarray:
-    """The pathways as a table with one line a start and one column a row."""
-    table = empty_table(block, n_rows)
-    _untile(block.tiles.step_offsets, block.starts, block.layout.span, block.pathways, block.origins, table)
+    """The pathways as a table with one line a start and one column a row. Empty lines keep the stays apart."""
+    span = block.layout.span
+    table = np.zeros((block.origins[-1] + block.starts[-1, 0] + span, n_rows), dtype=np.float32)
+    _untile(block.tiles.step_offsets, block.starts, span, block.pathways, block.origins, table)
     return table
 
 
-def empty_table(block: Block, n_rows: int) -> np.ndarray:
-    n_lines = block.origins[-1] + block.starts[-1, 0] + _margin(block.layout) + LANES
-    return np.zeros((n_lines, n_rows), dtype=np.float32)
+@inlined
+def cells_of(tiles: Tiles, tile: int) -> Any:
+    return range(np.uint64(tiles.cell_offsets[tile]), np.uint64(tiles.cell_offsets[tile + 1]))
+
+
+@inlined
+def find_shifts(tiles: Tiles, tile: int, entries: Entries, shifts: np.ndarray) -> None:
+    """For each entry, the way from a step to the start that reaches it, within the tile's pathways."""
+    length = tiles.step_offsets[tile + 1] - tiles.step_offsets[tile]
+    for entry in range(len(shifts)):
+        shifts[entry] = (entries.rows[entry] * length + entries.span - 1 - entries.lags[entry]) * LANES
+
+
+@inlined
+def fitted_cell(
+    tiles: Tiles, tile: int, cell: np.uint64, pathways: np.ndarray, entries: Entries, shifts: np.ndarray
+) -> Lanes:
+    """The reconstruction of a cell's code and step, for every stay of the tile."""
+    code, at = (
+        np.uint64(tiles.codes[cell]),
+        (tiles.step_offsets[tile] * entries.n_rows + tiles.steps[cell]) * LANES,
+    )
+    y = spread(entries.background[code])
+    for entry in range(np.uint64(entries.offsets[code]), np.uint64(entries.offsets[code + np.uint64(1)])):
+        y += entries.weights[entry] * load(pathways, at + shifts[entry])
+    return y
 
 
 @kernel
@@ -167,21 +172,6 @@ def _pack(
         cell_lanes[:n_cells].copy(),
         cell_values[:n_cells].copy(),
     )
-
-
-@kernel
-def _unpack(tiles: Tiles, origins: np.ndarray, most: int) -> Events:
-    lines, codes = np.empty(most, dtype=np.int32), np.empty(most, dtype=np.int32)
-    values, count = np.empty(most, dtype=np.float32), np.uint64(0)
-    for tile in range(len(tiles.cell_offsets) - 1):
-        for cell in range(np.uint64(tiles.cell_offsets[tile]), np.uint64(tiles.cell_offsets[tile + 1])):
-            stays = np.int64(tiles.lanes[cell]) * (tiles.values[cell] > 0)
-            while stays:
-                lines[count] = origins[np.uint64(tile * LANES + lowest_bit(stays))] + tiles.steps[cell]
-                codes[count], values[count] = tiles.codes[cell], tiles.values[cell]
-                count += np.uint64(1)
-                stays &= stays - 1
-    return Events(lines[:count], codes[:count], values[:count])
 
 
 @kernel
