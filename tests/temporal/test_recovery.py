@@ -48,6 +48,21 @@ def test_noise_leaves_the_shapes(noise):
     assert similarity(data.phenotypes, model.components_) > 0.95
 
 
+def test_without_a_background_noise_is_spread_thinly():
+    data = planted_sequences(n_codes=40)
+    found = SWoTTeD(4, random_state=0).fit(with_noise(data.X, added=0.3)).components_
+    only_noise = found[:, ~data.phenotypes.any(axis=(0, 2))]
+    assert (only_noise > 0).mean() > 0.7
+    assert only_noise.max() < 0.05
+
+
+def test_codes_that_never_meet_are_shared_out_evenly():
+    rates = np.linspace(1, 5, 60)
+    visits = np.random.default_rng(0).choice(60, (1_000, 1, 10), p=rates / rates.sum())
+    found = SWoTTeD(4, 1, random_state=0).fit(visits == np.arange(60)[:, None]).components_
+    assert np.bincount(found[:, :, 0].argmax(axis=0), rates / rates.sum()).min() > 0.15
+
+
 def test_the_background_keeps_a_ubiquitous_drug_out():
     data = planted_sequences(n_codes=30)
     drug = np.random.default_rng(0).random((500, 1, 10)) < 0.8

@@ -26,7 +26,6 @@ from phenoloom.temporal.sweep import GRADIENTS, SCORED
 from phenoloom.temporal.tiles import make_block, reset_pathways, split
 
 LEAST_WEIGHT = 1e-4  # a falling weight below this leaves the list
-_PRUNE_EVERY = 2
 _MOST_ADMITTED = 3  # new weights of one code at a time
 _ADMIT_ABOVE = 1.2  # the estimated pull over push at which a zero weight joins the list
 
@@ -55,11 +54,17 @@ class Descent:
         if self.objective.background or self.objective.loss == SQUARED:
             return dense
         codes = np.flatnonzero((self.totals > 0) & ~dense.any(axis=(0, 2)))
-        dense = dense.copy()
+        if not len(codes):
+            return dense
+        dense, held = dense.copy(), dense.sum(axis=2)
+        loads = held / np.maximum(held.sum(axis=0), 1e-12) @ self.totals
+        # No sweep can move a code to a phenotype that never starts at its events, so the lightest get most.
+        room = np.cumsum(np.maximum(self.totals.sum() / len(dense) - loads, 0))
         for step in {0, self.layout.window - 1}:
-            dense[rng.integers(len(dense), size=len(codes)), codes, step] = np.minimum(
-                self.constants[codes], 1
-            )
+            codes = rng.permutation(codes)
+            filled = (np.cumsum(self.totals[codes]) - self.totals[codes] / 2) / self.totals[codes].sum()
+            owners = np.searchsorted(room, filled * room[-1])
+            dense[owners, codes, step] = np.minimum(self.constants[codes], 1)
         return dense
 
     def begin(self, dense: np.ndarray) -> Phenotypes:
@@ -93,7 +98,7 @@ class Descent:
                 entries, pairs, changes, self.resting, self.objective, pinned, self.least_share
             )
             phenotypes = phenotypes.reweighted(weights, background)
-            if (last or sweep % _PRUNE_EVERY == 0) and not kept.all():
+            if not kept.all():
                 phenotypes, changes = phenotypes.keep(kept), changes[kept]
         return phenotypes
 
@@ -110,34 +115,31 @@ class Descent:
         loss = self.value - self.objective.alpha * phenotypes.weights.sum()
         return float(loss / self.n_events.sum() - np.log(2))
 
-    def widen(self, phenotypes: Phenotypes) -> Phenotypes:
-        """Give a small value to the zero weights that would grow.
+    def growth(self, phenotypes: Phenotypes) -> tuple[np.ndarray, np.ndarray]:
+        """Pull over push for every weight, those at zero too, and the starts that reach each step of a phenotype.
 
-        Their pull is exact, since it needs the events alone. Their push is estimated from each code's mean.
+        The pull is exact, since it needs the events alone. The push is estimated from each code's mean.
         """
-        objective, layout = self.objective, self.layout
-        pull, usage = (
-            by_step(part, layout)
-            for part in self.sum(tasks.pull_everywhere, phenotypes.entries, objective.loss)
-        )
-        means = self.totals / self.n_cells
-        slopes = {SQUARED: 2 * means, POISSON: np.ones_like(means)}.get(objective.loss, 1 - means)
-        push = usage * slopes[:, None] + objective.alpha + 1e-12
-        dense = phenotypes.to_dense()
-        growth = np.where(dense == 0, pull / push, 0)
-        if (
-            objective.background
-        ):  # a rare code meets some phenotype by chance, and the background has it anyway
+        loss, means = self.objective.loss, self.totals / self.n_cells
+        sums = self.sum(tasks.pull_everywhere, phenotypes.entries, loss)
+        pull, usage = (by_step(part, self.layout) for part in sums)
+        slopes = {SQUARED: 2 * means, POISSON: np.ones_like(means)}.get(loss, 1 - means)
+        return pull / (usage * slopes[:, None] + self.objective.alpha + 1e-12), usage[:, 0]
+
+    def widen(self, phenotypes: Phenotypes) -> Phenotypes:
+        """Give a small value to the zero weights that would grow."""
+        objective, dense, (growth, usage) = self.objective, phenotypes.to_dense(), self.growth(phenotypes)
+        growth *= dense == 0
+        # A rare code meets some phenotype by chance, and the background has it anyway.
+        if objective.background:
             rising = owners, codes, steps = np.nonzero(growth > _ADMIT_ABOVE)
-            ratios, expected = growth[rising], usage[owners, 0, steps] * (self.n_events / self.n_cells)[codes]
+            ratios, expected = growth[rising], usage[owners, steps] * (self.n_events / self.n_cells)[codes]
             evidence = expected * (ratios * np.log(ratios) - ratios + 1)  # a log likelihood ratio
-            growth[rising] *= evidence > 2 / 3 * np.log(len(means))
-        by_code = growth.transpose(1, 0, 2).reshape(len(means), -1)
-        cut = max(by_code.shape[1] - _MOST_ADMITTED, 0)
-        wanted = growth >= np.maximum(np.partition(by_code, cut, axis=1)[:, [cut]], _ADMIT_ABOVE)
+            growth[rising] *= evidence > 2 / 3 * np.log(len(self.totals))
+        wanted = growth >= np.maximum(nth_of_each_code(growth, _MOST_ADMITTED), _ADMIT_ABOVE)
         scale = np.maximum(0.1 * expected_value(objective.loss, self.constants), 2 * LEAST_WEIGHT)
         first = np.minimum(scale, objective.most_weight)[:, None].astype(np.float32)
-        return Phenotypes.from_dense(layout, np.where(wanted, first, dense), phenotypes.background)
+        return Phenotypes.from_dense(self.layout, np.where(wanted, first, dense), phenotypes.background)
 
 
 @kernel
@@ -195,6 +197,13 @@ def _hold_scales(entries: Entries, weights: np.ndarray, changes: np.ndarray) -> 
     for at, owner in enumerate(owners):
         weights[at] *= before[owner] / after[owner]
         changes[at] *= before[owner] / after[owner]
+
+
+def nth_of_each_code(values: np.ndarray, n: int) -> np.ndarray:
+    """From (rank, codes, window) to (codes, 1): the n-th largest value, or the least if there are fewer."""
+    by_code = values.transpose(1, 0, 2).reshape(values.shape[1], -1)
+    cut = max(by_code.shape[1] - n, 0)
+    return np.partition(by_code, cut, axis=1)[:, [cut]]
 
 
 def by_step(by_lag: np.ndarray, layout: Layout) -> np.ndarray:

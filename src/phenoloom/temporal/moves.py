@@ -4,7 +4,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from phenoloom.temporal import blocks as tasks
-from phenoloom.temporal.descent import Descent
+from phenoloom.temporal.descent import Descent, nth_of_each_code
 from phenoloom.temporal.losses import SATURATED, SQUARED
 from phenoloom.temporal.phenotypes import Phenotypes
 
@@ -13,7 +13,10 @@ _FREQUENT = 0.4  # the share of cells from which a code may ride along
 _TIED = 0.6  # the lift at which a code belongs to a phenotype
 _NEGLIGIBLE = 0.02  # the share of a code's events that may go unexplained
 _FAINT = 0.04  # of a draft's largest weight; anything less is left for `Descent.widen` to find
-_MOST_WEIGHTS = 16  # in a draft, for each step of the window
+_MOST_WEIGHTS = 12  # in a draft, for each step of the window
+_STRAY = 0.3  # of a whole weight
+_WANTED = 0.6  # the pull over push from which a place would take a share of a code's noise
+_MOST_PLACES = 24  # over which one code's noise is spread
 _ALIKE = 0.97  # the share of the best window's strength that is as good
 
 
@@ -87,9 +90,29 @@ def drop_passengers(descent: Descent, phenotypes: Phenotypes) -> Phenotypes:
         return phenotypes
     events, exposure = descent.sum(tasks.surroundings, phenotypes.entries, range(descent.layout.window))
     tied = _lift(events, exposure, rates, 1.0)[phenotypes.owners, phenotypes.codes, phenotypes.steps] > _TIED
+    if not descent.objective.background:  # beside one, a true weight is small too
+        tied &= phenotypes.weights > _STRAY
     *_, uncovered = descent.sum(tasks.unexplained, phenotypes.keep(tied).entries)
     crowded = (rates >= _FREQUENT) & (uncovered <= _NEGLIGIBLE * descent.n_events)
     return phenotypes.keep(tied | ~crowded[phenotypes.codes])
+
+
+def spread_noise(descent: Descent, phenotypes: Phenotypes) -> Phenotypes:
+    """Even out the stray weights of each code that most phenotypes pull on alike.
+
+    Without a background, only phenotypes can explain a code's noise. The search heaps it on a few of them, where it
+    would look like a tie.
+    """
+    if descent.objective.background or descent.objective.loss == SQUARED:
+        return phenotypes
+    dense, (growth, _) = phenotypes.to_dense(), descent.growth(phenotypes)
+    growth *= dense < _STRAY * dense.max(axis=(1, 2), keepdims=True)
+    places = (growth > _WANTED) & ((growth > _WANTED).mean(axis=(0, 2)) > 0.5)[:, None]
+    places &= (dense > 0) | (growth >= nth_of_each_code(growth, _MOST_PLACES))
+    even = (dense * places).sum(axis=(0, 2)) / np.maximum(places.sum(axis=(0, 2)), 1)
+    return Phenotypes.from_dense(
+        descent.layout, np.where(places, even[:, None], dense), phenotypes.background
+    )
 
 
 def twins(ranked: np.ndarray) -> np.ndarray:

@@ -4,16 +4,15 @@ import numpy as np
 
 from phenoloom.temporal.descent import Descent
 from phenoloom.temporal.losses import BERNOULLI, SATURATED
-from phenoloom.temporal.moves import recentre, reseed, start_costs, twins, worth
+from phenoloom.temporal.moves import recentre, reseed, spread_noise, start_costs, twins, worth
 from phenoloom.temporal.phenotypes import Phenotypes
 
 _SPARE_DRAFTS = 0.3  # for each phenotype
 _LEAST_GAIN = 0.01  # of one phenotype's share of the objective
 _EXACT = 2e-3  # the misfit at which no move could do better
 _NOISY = 0.2  # the misfit that is taken for noise after one round; a third of it after three
-_PATIENCE = (
-    2  # rounds without that gain; one more near an exact fit, or beside a background, where rounds are cheap
-)
+# Rounds without that gain; one more near an exact fit, or beside a background, where rounds are cheap.
+_PATIENCE = 2
 _LEAST_SHARE = 0.07  # for `Descent.least_share`: drafts need not be exact, and short lists sweep faster
 
 
@@ -54,9 +53,9 @@ def search(descent: Descent, rank: int, n_rounds: int, rng: np.random.Generator)
         drafts = drafts[~twins(drafts)]
     descent.least_share = 0.0
     best = best if best is latest else descent.resume(best.to_dense())
-    for _ in range(2):
-        if descent.misfit(best) >= _EXACT:
-            best = descent.run(descent.widen(best), 10)
+    if descent.misfit(best) >= _EXACT:
+        best = descent.run(descent.widen(best), 10)
+        best = descent.run(descent.widen(spread_noise(descent, best)), 10)
     return best
 
 

@@ -25,9 +25,7 @@ class OutcomePhenotypes(NamedTuple):
     components: np.ndarray
     thresholds: np.ndarray
     score_coef: np.ndarray  # the log-odds of one unit of each score's membership
-    held_out: (
-        np.ndarray
-    )  # the scores' log-odds for each stay that taught them, from the fold that left it out
+    held_out: np.ndarray  # the scores' log-odds for each stay that taught them, from the fold without it
 
     def better_head(
         self, features: np.ndarray, before: np.ndarray, y: np.ndarray, taught: np.ndarray
