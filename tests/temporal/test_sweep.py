@@ -11,14 +11,15 @@ from phenoloom.temporal.sweep import SCORED
 from tests.temporal import slow
 
 
-@given(slow.seeds, slow.layouts, st.integers(0, 3), st.sampled_from([0.0, 0.5]))
-def test_a_sweep_matches_the_formulas(seed, layout, loss, beta):
+@given(slow.seeds, slow.layouts, st.integers(0, 3), st.sampled_from([0.0, 0.5]), st.sampled_from([0.3, 1e9]))
+def test_a_sweep_matches_the_formulas(seed, layout, loss, beta, bound):
     case = slow.random_case(seed, layout, counts=loss >= POISSON)
     P, entries, before = case.dense.astype(float), case.phenotypes.entries, slow.pathways_of(case)
-    objective = Objective(loss, 1.0, beta, 1.0, 1e9, True)
+    objective = Objective(loss, 1.0, beta, 1.0, bound, True)
     pairs, value = blocks.sweep_block(case.block, entries, objective, 1, SCORED)
 
     on_weights, on_background, expected = np.zeros((2, *P.shape)), np.zeros((2, P.shape[1])), 0.0
+    pushed = np.zeros((len(P), 2))
     for X, W, after in zip(case.X.to_arrays(), before, slow.pathways_of(case), strict=True):
         Y = slow.convolve(layout, P, W, X.shape[1]) + entries.background[:, None]
         losses, *slopes = slow.cell_terms(loss, X, Y)
@@ -29,6 +30,7 @@ def test_a_sweep_matches_the_formulas(seed, layout, loss, beta):
             for side in range(2):
                 on_starts[side, :, variant, start] += P[:, :, own] @ slopes[side][:, step]
                 on_weights[side, :, :, own] += np.outer(W[:, variant, start], slopes[side][:, step])
+        pushed += np.einsum("rvs,trvs->rt", on_starts[1], [W, after])
         for at in np.ndindex(W.shape):
             nudge = np.zeros_like(W)
             nudge[at] = 1e-7
@@ -37,12 +39,14 @@ def test_a_sweep_matches_the_formulas(seed, layout, loss, beta):
                     slow.penalty(layout, W + nudge, beta) - slow.penalty(layout, W, beta)
                 ) / 1e-7
         stepped = np.maximum(W * on_starts[0] / (on_starts[1] + 1e-12), LEAST_PATHWAY) * (W > 0)
+        stepped *= bound / np.maximum(stepped.sum(axis=1, keepdims=True), bound)
         np.testing.assert_allclose(after, stepped, rtol=2e-3, atol=1e-6)
 
     n, found = len(entries.rows), case.phenotypes
     by_weight = pairs[:n].reshape(-1, layout.variants, 2).sum(axis=1).T
     np.testing.assert_allclose(by_weight, on_weights[:, found.owners, found.codes, found.steps], rtol=1e-4)
     np.testing.assert_allclose(pairs[n:][: len(entries.codes)].T, on_background[:, entries.codes], rtol=1e-4)
+    np.testing.assert_allclose(pairs[-len(P) :], pushed, rtol=1e-4)
     np.testing.assert_allclose(value, expected, rtol=1e-4, atol=1e-2)
 
 

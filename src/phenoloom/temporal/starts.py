@@ -95,27 +95,29 @@ def update(
     Impossible starts are zero, and stay so.
     """
     most, stride = objective.most_pathway, length * LANES
-    n_starts, first_row = length - entries.span + 1, origin + row
     pushed_before = pushed_after = spread(0)
-    for variant in range(entries.variants):
-        cost = np.float32(GAP_COST if variant else 1e-12)
-        for start in range(n_starts):
-            at = row + variant * stride + start * LANES
+    for start in range(length - entries.span + 1):
+        first, crowding = row + start * LANES, load(scratch.crowding, start * LANES)
+        usage = pushed = spread(0)
+        for variant in range(entries.variants):
+            at, cost = first + variant * stride, np.float32(GAP_COST if variant else 1e-12)
             push, before = load(scratch.push, at), load(pathways, origin + at)
-            ratio = load(scratch.pull, at) / (push + load(scratch.crowding, start * LANES) + cost)
+            ratio = load(scratch.pull, at) / (push + crowding + cost)
             carried = INERTIA * (minimum(load(momentum, origin + at), MOST_GROWTH) - 1)
             change = where(carried * (ratio - 1) > 0, ratio + ratio * carried, ratio)
-            after = where(before > 0, minimum(maximum(before * change, LEAST_PATHWAY), most), 0)
+            after = where(before > 0, maximum(before * change, LEAST_PATHWAY), 0)
+            after = minimum(after, most) if entries.variants == 1 else after
             store(momentum, origin + at, change)
             store(pathways, origin + at, after)
             store(scratch.pull, at, 0)
             store(scratch.push, at, 0)
+            usage += after
             pushed_before += push * before
-            pushed_after += push * after
-    if entries.variants > 1:
-        for first in range(first_row, first_row + n_starts * LANES, LANES):
-            usage = _add_up(pathways, first, entries.variants, stride)
-            scale = minimum(most / maximum(usage, LEAST_PATHWAY), 1)
-            for at in range(first, first + entries.variants * stride, stride):
+            pushed += push * after
+        if entries.variants > 1:  # they share one bound
+            scale = most / maximum(usage, most)
+            pushed *= scale
+            for at in range(origin + first, origin + first + entries.variants * stride, stride):
                 store(pathways, at, load(pathways, at) * scale)
+        pushed_after += pushed
     return pushed_before, pushed_after
