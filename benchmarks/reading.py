@@ -16,6 +16,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import duckdb
+import pandas  # noqa: F401  # Arrow imports it on first use, and no import is timed
 from common import peak_megabytes, show
 
 from phenoloom.core.options import DataOptions

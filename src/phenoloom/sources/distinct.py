@@ -1,57 +1,79 @@
 """Rows as small numbers: the distinct combinations of a few columns, and which one each row has."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 JOINT = "\x1f"
+_AHEAD = 2  # batches
 
 
 def distinct_rows(columns: Sequence[pa.Array]) -> tuple[np.ndarray, pa.Array]:
     """Each row's position among the distinct rows, and those rows as their cells joined by `JOINT`."""
-    position, example = _numbered(_filled(columns))
-    return position, _joined(columns, example)
+    position, values = _encoded(columns[0])
+    cells = [values]
+    for column in columns[1:]:
+        other, values = _encoded(column)
+        if len(values) == 1 or len(cells[0]) == 1:
+            position, seen = position + other, np.arange(len(cells[0]) * len(values))
+        else:
+            position, seen = _renumbered(
+                position * np.int64(len(values)) + other, len(cells[0]) * len(values)
+            )
+        cells = [*(each.take(seen // len(values)) for each in cells), values.take(seen % len(values))]
+    return position, _joined(cells)
 
 
 def runs_of_rows(columns: Sequence[pa.Array]) -> tuple[np.ndarray, pa.Array]:
     """Like `distinct_rows`, but only neighbours are merged: far cheaper, and a stay's rows stand together."""
     changed = np.zeros(len(columns[0]), dtype=bool)
     changed[:1] = True
-    for column in _filled(columns):
-        changed[pc.run_end_encode(column).run_ends.to_numpy()[:-1]] = True
-    return np.cumsum(changed, dtype=np.int32) - 1, _joined(columns, np.flatnonzero(changed))
+    for column in columns:
+        if column.null_count < len(column):
+            changed[pc.run_end_encode(column).run_ends.to_numpy()[:-1]] = True
+    firsts = np.flatnonzero(changed)
+    position = np.repeat(np.arange(len(firsts), dtype=np.int32), np.diff(firsts, append=len(changed)))
+    return position, _joined([column.take(firsts) for column in columns])
 
 
-def _filled(columns: Sequence[pa.Array]) -> list[pa.Array]:
-    return [column for column in columns if column.null_count < len(column)] or [columns[0].is_null()]
+def _joined(columns: Sequence[pa.Array]) -> pa.Array:
+    return pc.binary_join_element_wise(
+        *(column.cast(pa.string()) for column in columns), JOINT, null_handling="replace"
+    )
 
 
-def _joined(columns: Sequence[pa.Array], rows: np.ndarray) -> pa.Array:
-    cells = (column.take(rows).cast(pa.string()).fill_null("") for column in columns)
-    return pc.binary_join_element_wise(*cells, JOINT)
-
-
-def _numbered(columns: Sequence[pa.Array]) -> tuple[np.ndarray, np.ndarray]:
-    """A number for each row that equal rows share, and one row of each number."""
-    position, count = _encoded(columns[0])
-    for column in columns[1:]:
-        other, size = _encoded(column)
-        pairs = position * np.int64(size) + other
-        if count * size <= len(pairs):
-            seen = np.bincount(pairs) > 0
-            position, count = (np.cumsum(seen, dtype=np.int32) - 1)[pairs], int(seen.sum())
-        else:
-            position, count = _encoded(pa.array(pairs))
-    example = np.empty(count, dtype=np.int64)
-    example[position] = np.arange(len(position))
-    return position, example
-
-
-def _encoded(column: pa.Array) -> tuple[np.ndarray, int]:
+def _encoded(column: pa.Array) -> tuple[np.ndarray, pa.Array]:
+    if column.null_count == len(column):
+        return np.zeros(len(column), dtype=np.int32), pa.nulls(1, pa.string())
     encoded = column.dictionary_encode(null_encoding="encode")
-    return encoded.indices.to_numpy(), len(encoded.dictionary)
+    return encoded.indices.to_numpy(), encoded.dictionary
+
+
+def _renumbered(numbers: np.ndarray, end: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each number's position among those that occur, and those. All lie below `end`."""
+    if end > len(numbers):
+        position, seen = _encoded(pa.array(numbers))
+        return position, seen.to_numpy()
+    occurs = np.bincount(numbers) > 0
+    return (np.cumsum(occurs, dtype=np.int32) - 1).take(numbers), np.flatnonzero(occurs)
+
+
+def coded_ahead(
+    batches: Iterable[pa.RecordBatch], fields: list[str]
+) -> Iterator[tuple[pa.RecordBatch, np.ndarray, pa.Array]]:
+    """Each batch with the `distinct_rows` of some fields, which other threads work out in the meantime."""
+    with ThreadPoolExecutor(_AHEAD) as pool:
+        waiting: deque[tuple[pa.RecordBatch, Future[tuple[np.ndarray, pa.Array]]]] = deque()
+        for batch in batches:
+            waiting.append((batch, pool.submit(distinct_rows, batch.select(fields).columns)))
+            if len(waiting) > _AHEAD:
+                batch, coding = waiting.popleft()
+                yield batch, *coding.result()
+        yield from ((batch, *coding.result()) for batch, coding in waiting)
 
 
 def at_least(batches: Iterable[pa.RecordBatch], n_rows: int) -> Iterator[pa.RecordBatch]:

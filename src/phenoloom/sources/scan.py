@@ -15,7 +15,7 @@ from phenoloom.core.limits import MAX_CODES_READ
 from phenoloom.core.ragged import offsets_of, take_rows
 from phenoloom.core.records import NEVER, NO_TIME, RawCode, Rows
 from phenoloom.sources.clock import Clock, TimeReader
-from phenoloom.sources.distinct import JOINT, at_least, distinct_rows, runs_of_rows
+from phenoloom.sources.distinct import JOINT, at_least, coded_ahead, runs_of_rows
 from phenoloom.sources.session import Session, name, reading
 from phenoloom.sources.stores import Table
 
@@ -62,12 +62,12 @@ class Scanner:
         code_fields = [key for key in _CODE_FIELDS if key in fields]
         time_fields = [key for key in _TIME_FIELDS if key in fields]
         keys = [*code_fields, *(key for key in self.owner_fields if key in fields)]
-        verdicts: dict[str, int | str] = {}
+        verdicts = _Verdicts(judge, code_fields, self.codes)
         first, rows_before = len(self.batches), 0
         with reading(table.place):
             times, batches = self._stream(table, fields, keys, time_fields)
-            for batch in at_least(batches, BATCH_ROWS):
-                code = self._positions(batch.select(code_fields), judge, verdicts, table)
+            for batch, indices, distinct in coded_ahead(at_least(batches, BATCH_ROWS), code_fields):
+                code = self._positions(indices, distinct, verdicts, table)
                 kept = np.flatnonzero(code >= 0) if code.min() < 0 else None
                 owner, owners = self._owners_of(batch, kept)
                 rows = Rows(owner, code if kept is None else code[kept])
@@ -163,30 +163,38 @@ class Scanner:
         return times, self.session.db.sql(query).to_arrow_reader(2 * BATCH_ROWS)
 
     def _positions(
-        self, coded: pa.RecordBatch, judge: Judge, verdicts: dict[str, int | str], table: Table
+        self, indices: np.ndarray, distinct: pa.Array, verdicts: "_Verdicts", table: Table
     ) -> np.ndarray:
-        """Each row's position in `codes`, or -1 if it is dropped. Dropped rows are counted here.
-
-        `verdicts` remembers, for each distinct row of this table, its position or its reason to be dropped.
-        """
-        indices, distinct = distinct_rows(coded.columns)
-        positions = np.full(len(distinct), -1, dtype=np.int32)
-        counts, fields = np.bincount(indices), coded.column_names
-        for i, key in enumerate(distinct.to_pylist()):
-            if (verdict := verdicts.get(key)) is None:
-                raw, reason = judge(*_split(key, fields))
-                reason = reason or ("" if raw.code else "no code")
-                verdict = verdicts[key] = reason or self.codes.setdefault(raw, len(self.codes))
-            if isinstance(verdict, int):
-                positions[i] = verdict
-            elif verdict != EMPTY_ROW:
-                self.dropped[verdict] += int(counts[i])
+        """Each row's position in `codes`, or -1 if it is dropped. Dropped rows are counted here."""
+        keys = distinct.to_numpy(zero_copy_only=False)
+        positions = np.fromiter(map(verdicts.__getitem__, keys), np.int32, len(keys))
+        if len(dropped := np.flatnonzero(positions < 0)):
+            counts = np.bincount(indices)[dropped].tolist()
+            for key, count in zip(keys[dropped], counts, strict=True):
+                if verdicts.reasons[key] != EMPTY_ROW:
+                    self.dropped[verdicts.reasons[key]] += count
         if len(self.codes) > MAX_CODES_READ:
             raise InputError(
                 f"{table.place} has over {MAX_CODES_READ:,} distinct codes and labels, which is the limit; "
                 "check that these columns hold codes, not ids or free text"
             )
-        return positions[indices]
+        return positions.take(indices)
+
+
+class _Verdicts(dict[str, int]):
+    """For each distinct row of a table: its position in `codes`, or -1 if it has one of the `reasons` to be dropped."""
+
+    def __init__(self, judge: Judge, fields: list[str], codes: dict[RawCode, int]) -> None:
+        self._judge, self._fields, self._codes = judge, fields, codes
+        self.reasons: dict[str, str] = {}
+
+    def __missing__(self, key: str) -> int:
+        raw, reason = self._judge(*_split(key, self._fields))
+        if reason or not raw.code:
+            self[key], self.reasons[key] = -1, reason or "no code"
+        else:
+            self[key] = self._codes.setdefault(raw, len(self._codes))
+        return self[key]
 
 
 def _split(key: str, fields: list[str]) -> tuple[RawCode, str]:
