@@ -1,5 +1,6 @@
 """The one reader: one pass over each table leaves numbers for rows and text for distinct values."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -23,6 +24,12 @@ BATCH_ROWS = 100_000
 EMPTY_ROW = "empty"  # a reason to drop that is not counted, since such a line is no row
 _OWNERS_HELD = 2_000_000  # before those of several batches are merged
 _CODE_FIELDS = ("drop", "timing", "domain", "system", "code", "label")
+_CONSTANT_FIELDS = (
+    "timing",
+    "domain",
+    "system",
+)  # where one is a mere word, it need not be read with each row
+_WORD = re.compile(r"'(\w+)'")
 _TIME_FIELDS = ("time", "end", "known", "cancelled")
 
 Progress = Callable[[str, float], None]
@@ -59,10 +66,13 @@ class Scanner:
         With `by_day`, midnight means a day with no time. With `open_ended`, no end means still running.
         A row whose code is in `implied` is read again for each of the codes that it implies.
         """
-        code_fields = [key for key in _CODE_FIELDS if key in fields]
+        constants = {
+            key: found[1] for key in _CONSTANT_FIELDS if (found := _WORD.fullmatch(fields.get(key, "")))
+        }
+        code_fields = [key for key in _CODE_FIELDS if key in fields and key not in constants]
         time_fields = [key for key in _TIME_FIELDS if key in fields]
         keys = [*code_fields, *(key for key in self.owner_fields if key in fields)]
-        verdicts = _Verdicts(judge, code_fields, self.codes)
+        verdicts = _Verdicts(judge, code_fields, constants, self.codes)
         first, rows_before = len(self.batches), 0
         with reading(table.place):
             times, batches = self._stream(table, fields, keys, time_fields)
@@ -184,25 +194,25 @@ class Scanner:
 class _Verdicts(dict[str, int]):
     """For each distinct row of a table: its position in `codes`, or -1 if it has one of the `reasons` to be dropped."""
 
-    def __init__(self, judge: Judge, fields: list[str], codes: dict[RawCode, int]) -> None:
-        self._judge, self._fields, self._codes = judge, fields, codes
+    def __init__(
+        self, judge: Judge, fields: list[str], constants: dict[str, str], codes: dict[RawCode, int]
+    ) -> None:
+        self._judge, self._fields, self._constants, self._codes = judge, fields, constants, codes
         self.reasons: dict[str, str] = {}
 
     def __missing__(self, key: str) -> int:
-        raw, reason = self._judge(*_split(key, self._fields))
+        raw, reason = self._judge(*self._split(key))
         if reason or not raw.code:
             self[key], self.reasons[key] = -1, reason or "no code"
         else:
             self[key] = self._codes.setdefault(raw, len(self._codes))
         return self[key]
 
-
-def _split(key: str, fields: list[str]) -> tuple[RawCode, str]:
-    cells = dict(
-        zip(fields, map(str.strip, key.replace("\0", "").split(JOINT, len(fields) - 1)), strict=True)
-    )
-    domain, system, code, label, timing = (cells.get(each, "") for each in RawCode._fields[1:])
-    return RawCode(domain, domain, system, code, " ".join(label.split()), timing), cells.get("drop", "")
+    def _split(self, key: str) -> tuple[RawCode, str]:
+        texts = map(str.strip, key.replace("\0", "").split(JOINT, len(self._fields) - 1))
+        cells = self._constants | dict(zip(self._fields, texts, strict=True))
+        domain, system, code, label, timing = (cells.get(each, "") for each in RawCode._fields[1:])
+        return RawCode(domain, domain, system, code, " ".join(label.split()), timing), cells.get("drop", "")
 
 
 def _trimmed(column: pa.Array) -> pa.Array:
