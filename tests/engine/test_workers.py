@@ -10,14 +10,16 @@ from phenoloom.engine.workers import Workers
 
 
 @pytest.mark.parametrize("n_jobs", [1, 2, 5])
-def test_sums_are_taken_in_block_order(n_jobs):
+def test_sums_do_not_depend_on_the_threads(n_jobs):
     rng = np.random.default_rng(0)
     blocks = [rng.normal(size=4) * 10.0 ** rng.integers(-9, 9) for _ in range(100)]
     with Workers(n_jobs) as workers:
         scaled, count = workers.sum(lambda block, factor: (block * factor, 1), blocks, 3.0)
         assert workers.map(np.sum, blocks) == [block.sum() for block in blocks]
     assert count == 100
-    np.testing.assert_array_equal(scaled, sum(block * 3.0 for block in blocks))
+    np.testing.assert_allclose(scaled, 3 * sum(blocks), rtol=1e-12)
+    with Workers(1) as workers:
+        np.testing.assert_array_equal(scaled, workers.sum(lambda block: (block * 3.0,), blocks)[0])
 
 
 def test_an_error_in_a_block_reaches_the_caller():

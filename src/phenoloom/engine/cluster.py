@@ -5,19 +5,23 @@ directly. When a worker dies, its blocks are sent to the others, and the calls s
 """
 
 import asyncio
+import ctypes
+import os
+import platform
 import secrets
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from typing import Any
 
-from phenoloom.engine.held import Combine, Held, Log, frozen, thawed
+from phenoloom.engine.held import Held, Log, frozen, thawed
+from phenoloom.engine.joining import Joining, leaves, whole_branches
 from phenoloom.engine.threads import Threads, one_blas_thread
 
-_WAVE = 64  # blocks for each thread in one round trip
 _PARCEL = 2  # blocks sent at once; few, so that buffers are used again
 _MOST_FAILURES = 5  # in one call
 _WAIT_FOR_WORKERS = 120  # seconds
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 class OnCluster(Held):
@@ -32,42 +36,35 @@ class OnCluster(Held):
     def __len__(self) -> int:
         return len(self._blocks)
 
-    def run(self, task: Callable[..., Any], shared: tuple[Any, ...], combine: Combine) -> Any:
-        call = frozen(task, shared)
-        answer = combine(self._stream(call))
+    def run(self, task: Callable[..., Any], shared: tuple[Any, ...], joining: Joining) -> Any:
+        call, waiting, failures = frozen(task, shared, joining), leaves(range(len(self))), list[Exception]()
+        joined: dict[range, Any] = {}
+        while waiting:
+            threads = self._client.nthreads()
+            if not threads:
+                self._client.wait_for_workers(1, timeout=_WAIT_FOR_WORKERS)
+                continue
+            # A block that has had this call is rebuilt only in the next, when the call is in the log.
+            self._settle(
+                [index for index in waiting if self._homes.get(index) not in threads], threads, failures
+            )
+            joined |= self._ask(call, waiting, failures)
+            if len(failures) > _MOST_FAILURES:
+                raise ConnectionError(f"the Dask workers keep failing: {failures[-1]!r}") from failures[-1]
+            answered = set[int]().union(*joined)
+            waiting = [index for index in waiting if index not in answered]
         self._calls.append(call)
-        return answer
+        return joining.branches(joined, range(len(self)))
 
     def close(self, finished: bool) -> None:
         self._blocks.file.close()
         self._calls.file.close()
         self._client.run(_forget, self._key, on_error="ignore")
 
-    def _stream(self, call: bytes) -> Iterator[Any]:
-        done, failures = 0, list[Exception]()
-        results: dict[int, Any] = {}
-        while done < len(self):
-            threads = self._client.nthreads()
-            if not threads:
-                self._client.wait_for_workers(1, timeout=_WAIT_FOR_WORKERS)
-                continue
-            # A block that has had this call is rebuilt only in the next, when the call is in the log.
-            waiting = [index for index in range(done, len(self)) if index not in results]
-            wave = waiting[: _WAVE * sum(threads.values())]
-            self._settle(
-                [index for index in wave if self._homes.get(index) not in threads], threads, failures
-            )
-            results |= self._ask(call, wave, failures)
-            if len(failures) > _MOST_FAILURES:
-                raise ConnectionError(f"the Dask workers keep failing: {failures[-1]!r}") from failures[-1]
-            while done in results:
-                yield results.pop(done)
-                done += 1
-
     def _settle(self, homeless: list[int], threads: dict[str, int], failures: list[Exception]) -> None:
-        """Deal blocks out to the workers, and bring them up to date."""
+        """Give each worker a run of the blocks, and bring them up to date."""
         places = [address for address, count in sorted(threads.items()) for _ in range(count)]
-        self._homes |= {index: places[index % len(places)] for index in homeless}
+        self._homes |= {index: places[at * len(places) // len(homeless)] for at, index in enumerate(homeless)}
         for home, indices in self._by_home(homeless).items():
             for first in range(0, len(indices), _PARCEL):
                 if self._homes.get(indices[first]) == home:
@@ -95,10 +92,10 @@ class OnCluster(Held):
                 shares.setdefault(self._homes[index], []).append(index)
         return shares
 
-    def _ask(self, call: bytes, indices: list[int], failures: list[Exception]) -> dict[int, Any]:
-        """The results of those blocks whose workers answer."""
-        shares = self._by_home(indices)
-        results: dict[int, Any] = {}
+    def _ask(self, call: bytes, indices: list[int], failures: list[Exception]) -> dict[range, Any]:
+        """The joined results of those blocks whose workers answer."""
+        shares = {home: whole_branches(own, range(len(self))) for home, own in self._by_home(indices).items()}
+        results: dict[range, Any] = {}
         for reply in self._run_on(list(shares), failures, _serve, shares, call) if shares else ():
             self.bytes_moved += len(call) + len(reply)
             (answer,) = thawed(reply)
@@ -120,19 +117,21 @@ _HELD: dict[tuple[str, str], dict[int, Any]] = {}  # in a worker's process, by f
 
 
 def _receive(key: str, sent: dict[int, str], dask_worker: Any) -> None:
+    _keep_freed_memory(True)
     held = _HELD.setdefault((key, dask_worker.address), {})
     held |= {index: thawed(dask_worker.data[name])[0] for index, name in sent.items()}
 
 
-async def _serve(key: str, shares: dict[str, list[int]], call: bytes, dask_worker: Any) -> bytes:
-    indices = shares[dask_worker.address]
-    blocks = [_HELD[key, dask_worker.address][index] for index in indices]
+async def _serve(key: str, shares: dict[str, list[range]], call: bytes, dask_worker: Any) -> bytes:
+    branches = shares[dask_worker.address]
+    blocks = [_HELD[key, dask_worker.address][index] for branch in branches for index in leaves(branch)]
 
     def work() -> bytes:
         try:
-            task, shared = thawed(call)
+            task, shared, joining = thawed(call)
             with closing(Threads(dask_worker.state.nthreads)) as threads, one_blas_thread():
-                return frozen(dict(zip(indices, threads.stream(task, blocks, *shared), strict=True)))
+                results = threads.stream(task, blocks, *shared)
+                return frozen({branch: joining.stream(results, branch) for branch in branches})
         except Exception as error:  # the task's own, which the caller must not take for a lost worker
             return frozen(error)
 
@@ -141,3 +140,16 @@ async def _serve(key: str, shares: dict[str, list[int]], call: bytes, dask_worke
 
 def _forget(key: str, dask_worker: Any) -> None:
     _HELD.pop((key, dask_worker.address), None)
+    _keep_freed_memory(bool(_HELD))
+
+
+def _keep_freed_memory(keep: bool) -> None:
+    """Dask tells glibc to return every freed array to the system, and each task then pays to get it back.
+
+    While a worker holds blocks, it gets the most that glibc would keep by itself.
+    """
+    wanted = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
+    if wanted.isdigit() and platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_TRIM_THRESHOLD, 2**26 if keep else int(wanted))
+        mallopt(_M_MMAP_THRESHOLD, 2**25 if keep else int(os.environ.get("MALLOC_MMAP_THRESHOLD_", 2**17)))

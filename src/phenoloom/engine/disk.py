@@ -19,7 +19,8 @@ import joblib
 import numpy as np
 
 from phenoloom import __version__
-from phenoloom.engine.held import Combine, Held, Log, frozen, line_up, put_together, take_apart, thawed
+from phenoloom.engine.held import Held, Log, frozen, line_up, put_together, take_apart, thawed
+from phenoloom.engine.joining import Joining
 from phenoloom.engine.threads import Threads
 
 _WORK_PER_CHECKPOINT = 20  # at least this many times as long as the last one took
@@ -87,8 +88,8 @@ class OnDisk(Held):
     def __len__(self) -> int:
         return len(self._files)
 
-    def run(self, task: Callable[..., Any], shared: tuple[Any, ...], combine: Combine) -> Any:
-        question, call, answers = joblib.hash((task, shared, combine)), self._n_calls, self._answers
+    def run(self, task: Callable[..., Any], shared: tuple[Any, ...], joining: Joining) -> Any:
+        question, call, answers = joblib.hash((task, shared, joining)), self._n_calls, self._answers
         self._n_calls += 1
         if call < len(answers):
             asked, answer = thawed(answers[call])
@@ -99,7 +100,7 @@ class OnDisk(Held):
             self._copies = None
             self._note()
         self._catch_up()
-        answer = combine(self._threads.stream(BlockFile.run, self._files, task, shared))
+        answer = self._threads.join(BlockFile.run, self._files, (task, shared), joining)
         answers.append(frozen(question, answer))
         if time.monotonic() >= self._due:
             self._checkpoint()

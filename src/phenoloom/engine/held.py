@@ -3,12 +3,12 @@
 import io
 import pickle
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import IO, Any
 
 import numpy as np
 
-Combine = Callable[[Iterator[Any]], Any]
+from phenoloom.engine.joining import Joining
 
 _CACHE_LINE = 64
 
@@ -17,8 +17,8 @@ class Held(Sequence[Any]):
     """Tasks are deterministic, so a block's state follows from its first state and the calls so far."""
 
     @abstractmethod
-    def run(self, task: Callable[..., Any], shared: tuple[Any, ...], combine: Combine) -> Any:
-        """`combine` the results of `task(block, *shared)`, which arrive in block order."""
+    def run(self, task: Callable[..., Any], shared: tuple[Any, ...], joining: Joining) -> Any:
+        """Join the results of `task(block, *shared)`."""
 
     @abstractmethod
     def close(self, finished: bool) -> None:

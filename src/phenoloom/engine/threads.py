@@ -2,13 +2,15 @@
 
 import multiprocessing
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from itertools import islice
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
+
+from phenoloom.engine.joining import Joining, leaves
 
 _WAVE = 16  # blocks for each thread at a time; bounds the results held in memory before they are summed
 
@@ -54,6 +56,10 @@ class Threads:
         remaining = iter(blocks)
         while wave := list(islice(remaining, _WAVE * self.count)):
             yield from self._run(task, wave, shared)
+
+    def join(self, task: Callable[..., Any], blocks: Sequence[Any], shared: Any, joining: Joining) -> Any:
+        whole = range(len(blocks))
+        return joining.stream(self.stream(task, [blocks[index] for index in leaves(whole)], *shared), whole)
 
     def _run(self, task: Callable[..., Any], blocks: list[Any], shared: tuple[Any, ...]) -> list[Any]:
         results: list[Any] = [None] * len(blocks)

@@ -1,15 +1,16 @@
 """Map a kernel over fixed blocks of patients, and add up what it returns.
 
-Blocks never depend on the number of threads and sums are taken in block order, so neither does any result.
+Blocks never depend on the number of threads and sums are taken in a fixed order, so neither does any result.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from phenoloom.engine.held import Combine, Held
+from phenoloom.engine.held import Held
+from phenoloom.engine.joining import LISTED, SUMMED, Joining
 from phenoloom.engine.placement import holder
 from phenoloom.engine.threads import Threads, one_blas_thread, thread_count
 
@@ -46,21 +47,13 @@ class Workers:
 
     def map(self, task: Callable[..., Result], blocks: Sequence[Any], *shared: Any) -> list[Result]:
         """`task(block, *shared)` for each block, in block order. A task may change its own block."""
-        return self._run(task, blocks, shared, list)
+        return self._run(task, blocks, shared, LISTED) if len(blocks) else []
 
     def sum(self, task: Callable[..., Any], blocks: Sequence[Any], *shared: Any) -> list[np.ndarray]:
         """Add up, in float64, the tuple of arrays or scalars that the task returns for each block."""
-        return self._run(task, blocks, shared, _add_up)
+        return [np.array(part, dtype=np.float64) for part in self._run(task, blocks, shared, SUMMED)]
 
-    def _run(self, task: Callable[..., Any], blocks: Sequence[Any], shared: Any, combine: Combine) -> Any:
+    def _run(self, task: Callable[..., Any], blocks: Sequence[Any], shared: Any, joining: Joining) -> Any:
         if isinstance(blocks, Held):
-            return blocks.run(task, shared, combine)
-        return combine(self._threads.stream(task, blocks, *shared))
-
-
-def _add_up(results: Iterator[Any]) -> list[np.ndarray]:
-    totals = [np.array(part, dtype=np.float64) for part in next(results)]
-    for result in results:
-        for running, part in zip(totals, result, strict=True):
-            running += part
-    return totals
+            return blocks.run(task, shared, joining)
+        return self._threads.join(task, blocks, shared, joining)
