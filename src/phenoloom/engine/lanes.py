@@ -12,16 +12,19 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
-from numba import extending, types
+from llvmlite import ir
+from numba import config, extending, types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import models, overload, register_model
 
 from phenoloom.engine.jit import inlined, kernel
 
 LANES = 16
-# Values in a strip: enough independent sums to hide the latency of a multiply-add, yet few enough for the registers.
-STRIP = 5 if binding.get_host_cpu_features().get("avx512f") else 2
+# The features that Numba compiles for, and by which it tells its cached kernels apart.
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES  # type: ignore[attr-defined]
+WIDE = "+avx512f" in _FEATURES  # there are registers for eight running sums, and not just four
+STRIP = 5 if WIDE else 2  # values in a strip: enough independent sums to hide the latency of a multiply-add
 Lanes = Any  # for annotating kernels
 intrinsic: Any = extending.intrinsic  # callers leave out the first argument, which mypy cannot know
 

@@ -12,6 +12,7 @@ from numba import types
 from phenoloom.engine.jit import inlined, kernel
 from phenoloom.engine.lanes import (
     LANES,
+    WIDE,
     Lanes,
     aligned_zeros,
     any_lane,
@@ -23,6 +24,8 @@ from phenoloom.engine.lanes import (
     where,
 )
 from phenoloom.static.kernels import TILE, whole
+
+_ROWS_AT_ONCE = 4 * LANES if WIDE else 2 * LANES
 
 
 def descend(factor: np.ndarray, gram: np.ndarray, target: np.ndarray, sweeps: int, tol: float = 0.0) -> None:
@@ -102,6 +105,28 @@ def _inverse(curvature: float) -> Any:
     return np.float32(1 / curvature if curvature > 1e-30 else 0)
 
 
+@inlined
+def _step_two(scratch: np.ndarray, gram: np.ndarray, r: int, first: int) -> None:
+    """Move coordinates r and r + 1 of the rows from `first` on."""
+    a = b = c = d = e = f = g = h = spread(0)
+    for s in range(len(gram)):
+        one, two, at = gram[np.uint64(r), s], gram[np.uint64(r + 1), s], s * TILE + first
+        part = load(scratch, at)
+        a, e = a + part * one, e + part * two
+        part = load(scratch, at + LANES)
+        b, f = b + part * one, f + part * two
+        if WIDE:
+            part = load(scratch, at + 2 * LANES)
+            c, g = c + part * one, g + part * two
+            part = load(scratch, at + 3 * LANES)
+            d, h = d + part * one, h + part * two
+    one, two, coupling = _inverse(gram[r, r]), _inverse(gram[r + 1, r + 1]), gram[r + 1, r]
+    for lane in range(first, first + _ROWS_AT_ONCE, LANES):
+        change = _step(scratch, r * TILE, lane, a, one)
+        _step(scratch, (r + 1) * TILE, lane, e + change * coupling, two)
+        a, b, c, e, f, g = b, c, d, f, g, h
+
+
 @kernel
 def solve_tile(
     rows: np.ndarray, goals: np.ndarray, gram: np.ndarray, scratch: np.ndarray, sweeps: int, tol: float
@@ -120,23 +145,9 @@ def solve_tile(
     for _ in range(sweeps):
         for lane in range(TILE, 3 * TILE, LANES):
             store(scratch, moving + lane, 0)
-        for r in range(0, rank, 2):
-            a = b = c = d = e = f = g = h = spread(0)
-            for s in range(rank):
-                one, two = gram[np.uint64(r), s], gram[np.uint64(r + 1), s]
-                part = load(scratch, s * TILE)
-                a, e = a + part * one, e + part * two
-                part = load(scratch, s * TILE + LANES)
-                b, f = b + part * one, f + part * two
-                part = load(scratch, s * TILE + 2 * LANES)
-                c, g = c + part * one, g + part * two
-                part = load(scratch, s * TILE + 3 * LANES)
-                d, h = d + part * one, h + part * two
-            one, two, coupling = _inverse(gram[r, r]), _inverse(gram[r + 1, r + 1]), gram[r + 1, r]
-            for lane in range(0, TILE, LANES):
-                change = _step(scratch, r * TILE, lane, a, one)
-                _step(scratch, (r + 1) * TILE, lane, e + change * coupling, two)
-                a, b, c, e, f, g = b, c, d, f, g, h
+        for lane in range(0, TILE, _ROWS_AT_ONCE):
+            for r in range(0, rank, 2):
+                _step_two(scratch, gram, r, lane)
         unfinished = False
         for at in range(moving, moving + TILE, LANES):
             still = load(scratch, at + TILE) > load(scratch, at + 2 * TILE) * (tol * tol)

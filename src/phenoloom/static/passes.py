@@ -3,11 +3,12 @@
 import numpy as np
 
 from phenoloom.engine.jit import inlined, kernel
-from phenoloom.engine.lanes import LANES, aligned_zeros, load, spread, store
+from phenoloom.engine.lanes import LANES, WIDE, aligned_zeros, load, spread, store
 from phenoloom.static.blocks import Patients
 from phenoloom.static.descent import put_tile, solve_tile, take_tile, tile_scratch
 from phenoloom.static.kernels import TILE, clear, gather, scatter, whole
 
+_SUMS = 8 if WIDE else 4
 _NO_PULL = np.empty(0, dtype=np.float32)
 
 
@@ -92,7 +93,7 @@ def scale_row(rows: np.ndarray, row: int, by: np.ndarray, other: int) -> None:
 def _add_moments(rows: np.ndarray, rank: int, moments: np.ndarray) -> None:
     """Add the lower triangle of `rows.T @ rows`."""
     width = rows.shape[1]
-    for r in range(0, rank, 8):
+    for r in range(0, rank, _SUMS):
         for column in range(0, r + 1, LANES):
             a = b = c = d = e = f = g = h = spread(0)
             for i in range(TILE):
@@ -101,11 +102,12 @@ def _add_moments(rows: np.ndarray, rank: int, moments: np.ndarray) -> None:
                 b += part * rows[i, np.uint64(r + 1)]
                 c += part * rows[i, np.uint64(r + 2)]
                 d += part * rows[i, np.uint64(r + 3)]
-                e += part * rows[i, np.uint64(r + 4)]
-                f += part * rows[i, np.uint64(r + 5)]
-                g += part * rows[i, np.uint64(r + 6)]
-                h += part * rows[i, np.uint64(r + 7)]
-            for at in range(r * width + column, (r + 8) * width, width):
+                if WIDE:
+                    e += part * rows[i, np.uint64(r + 4)]
+                    f += part * rows[i, np.uint64(r + 5)]
+                    g += part * rows[i, np.uint64(r + 6)]
+                    h += part * rows[i, np.uint64(r + 7)]
+            for at in range(r * width + column, (r + _SUMS) * width, width):
                 store(moments, at, load(moments, at) + a)
                 a, b, c, d, e, f, g = b, c, d, e, f, g, h
 

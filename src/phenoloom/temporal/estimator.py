@@ -142,16 +142,17 @@ class SWoTTeD(RiskMixin, PhenotypeModel):
         if len(rows) > _MOST_LABELLED:
             rows = np.sort(solver.rng.choice(rows, _MOST_LABELLED, replace=False))
         labelled, y = X[rows], check_outcome(y[rows], len(rows))
-        features, taught = self._risk_features(labelled), teaching_rows(y, solver.rng)
-        groups = None if groups is None else np.asarray(groups)[rows[taught]]
-        lesson = labelled[taught], y[taught], groups, features[taught]
-        found = supervise(*lesson, solver.layout, self.distinctness, solver.rng)
+        taught = teaching_rows(y, solver.rng)
+        lesson, groups = labelled[taught], None if groups is None else np.asarray(groups)[rows[taught]]
+        described = self._risk_features(lesson)
+        found = supervise(lesson, y[taught], groups, described, solver.layout, self.distinctness, solver.rng)
         if len(found.components):
             self._take(solver.make_room(X, fitted, found.components), found.thresholds)
-            if head := found.better_head(self._risk_features(labelled), features, y, taught):
+            features = self._risk_features(labelled)
+            if head := found.better_head(features, described, y, taught):
                 return self._set_head(*head)
             self._take(fitted, thresholds=np.zeros(0))
-        self._fit_head(features, y)
+        self._fit_head(described if len(taught) == len(y) else self._risk_features(labelled), y)
 
     def fit_transform(self, X: Any, y: Any = None, mask: Any = None, groups: Any = None) -> np.ndarray:
         X = as_sequences(X, mask)

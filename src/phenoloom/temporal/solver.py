@@ -53,12 +53,14 @@ class Solver:
 
     def make_room(self, X: Sequences, fitted: Fitted, newcomers: np.ndarray) -> Fitted:
         """Put the newcomers first, as they are, in place of their twins or of the phenotypes worth least."""
-        descent = Descent(self.workers, self._sample(X), self.layout, self.objective, self.rank)
+        sample = self._sample(X)
+        descent = Descent(self.workers, sample, self.layout, self.objective, self.rank)
         merits = worth(descent, descent.resume(fitted.components))
         pinned, pool = len(newcomers), np.concatenate([newcomers, fitted.components])
         order = by_merit(pool, np.r_[np.full(pinned, np.inf), merits])
         kept = order[order >= pinned][: self.rank - pinned]
-        descent = Descent(self.workers, X, self.layout, self.objective, self.rank)
+        if sample is not X:
+            descent = Descent(self.workers, X, self.layout, self.objective, self.rank)
         descent.n_sweeps = fitted.n_sweeps
         return _finish(descent, descent.resume(np.concatenate([newcomers, pool[kept]]), pinned), pinned)
 

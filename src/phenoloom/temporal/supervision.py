@@ -32,15 +32,15 @@ class OutcomePhenotypes(NamedTuple):
     ) -> tuple[np.ndarray, float] | None:
         """The head on all phenotypes' features, unless those that gave way to these said more.
 
-        `before` holds the features without outcome phenotypes. The `taught` rows have shaped the scores.
+        The `taught` rows have shaped the scores, and `before` holds their features without outcome phenotypes.
         """
         first, end = len(self.thresholds) - len(self.score_coef), len(self.thresholds)
         scored = features[:, first:end] @ self.score_coef
         scored[taught] = self.held_out - self.held_out.mean() + scored[taught].mean()
         stacked = np.column_stack([features[:, :first], scored, features[:, end:]])
-        coef, intercept = fit_head(stacked, y)
-        if log_losses(stacked @ coef + intercept, y).sum() > _loss(before, y) + _LEAST_GAIN:
+        if _loss(stacked[taught], y[taught]) > _loss(before, y[taught]) + _LEAST_GAIN:
             return None
+        coef, intercept = fit_head(stacked, y)
         return np.r_[coef[:first], coef[first] * self.score_coef, coef[first + 1 :]], intercept
 
 
