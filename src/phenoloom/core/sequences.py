@@ -67,9 +67,8 @@ class Sequences:
         """
         if isinstance(stays, np.ndarray) and stays.ndim == 3 and stays.size and mask is None:
             whole = cls._from_dense(stays)
-            if (
-                np.isfinite(whole.values).all() and (whole.values > 0).all()
-            ):  # else the way below names the fault
+            # A faulty value goes on to the slow way, which names it.
+            if np.isfinite(whole.values).all() and (whole.values > 0).all():
                 return whole
         matrices = [stay if sparse.issparse(stay) else np.asarray(stay) for stay in stays]
         if not matrices:

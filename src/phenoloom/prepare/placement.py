@@ -178,9 +178,8 @@ class Placer:
         if self._close is not None:  # the last event may lie after the window, so it must not matter
             high = np.where(self._end == NO_TIME, np.maximum(high, self._close), high)
             high = high if stays.margin else np.minimum(high, self._close)
-        if (
-            stays.margin
-        ):  # the day before a stay, and its first instant, may still belong to the one before it
+        # The day before a stay, and its first instant, may still belong to the one before it.
+        if stays.margin:
             follows = np.flatnonzero(np.diff(stays.patient) == 0) + 1
             before, start = self._last[follows - 1], self._start[follows]
             low[follows] = np.clip(before + 1, low[follows], start + (before == start))

@@ -24,11 +24,8 @@ BATCH_ROWS = 100_000
 EMPTY_ROW = "empty"  # a reason to drop that is not counted, since such a line is no row
 _OWNERS_HELD = 2_000_000  # before those of several batches are merged
 _CODE_FIELDS = ("drop", "timing", "domain", "system", "code", "label")
-_CONSTANT_FIELDS = (
-    "timing",
-    "domain",
-    "system",
-)  # where one is a mere word, it need not be read with each row
+# Where one is a mere word, it need not be read with each row.
+_CONSTANT_FIELDS = ("timing", "domain", "system")
 _WORD = re.compile(r"'(\w+)'")
 _TIME_FIELDS = ("time", "end", "known", "cancelled")
 

@@ -113,9 +113,8 @@ def _logistic(
         gather(features, values, first, last, models, lines, zero)
         sign = 1 - 2 * y[row]
         for lane in range(0, TILE, LANES):
-            odds = _exp(load(lines, lane) * sign) * load(
-                trains, folds[row] * TILE + lane
-            )  # against the label
+            # Against the label.
+            odds = _exp(load(lines, lane) * sign) * load(trains, folds[row] * TILE + lane)
             store(lines, TILE + lane, load(lines, TILE + lane) + log(odds + 1))
             store(lines, lane, odds / (odds + 1) * sign)
         scatter(codes, ones, begin, end, lines, zero, gradient, zero)

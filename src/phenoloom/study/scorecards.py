@@ -132,9 +132,8 @@ def severity_cards(
             )
             scores = day.scores()
         except InputError as error:
-            warnings.warn(
-                str(error), stacklevel=2
-            )  # it can quote a patient's row, so it stays out of the report
+            # It can quote a patient's row, so it stays out of the report.
+            warnings.warn(str(error), stacklevel=2)
             why_not = "the tables that they need are missing or could not be read"
     if why_not:
         return [Scorecard("Severity scores", "score", np.empty(0), left_out=why_not)], None

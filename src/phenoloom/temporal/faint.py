@@ -40,9 +40,8 @@ class Faint(NamedTuple):
     places: np.ndarray  # for each code, its place in `Entries.codes` if it is faint, or else -1
     costs: np.ndarray  # of one whole start, for each entry
     pooled: np.ndarray  # (rows, span): those costs added up; empty if no code is faint
-    exposure: (
-        np.ndarray
-    )  # in lanes: the starts that reach an observed step, by row and lag, and last those steps
+    # In lanes: the starts that reach an observed step, by row and lag, and last those steps.
+    exposure: np.ndarray
 
 
 @kernel

@@ -41,11 +41,8 @@ def search(descent: Descent, rank: int, n_rounds: int, rng: np.random.Generator)
         if value < lowest or round_ == 1:
             best, lowest = latest, value
         misfit = descent.misfit(latest)
-        if (
-            idle >= _PATIENCE + (misfit < _NOISY or wanted.background)
-            or misfit < _EXACT
-            or round_ == n_rounds
-        ):
+        patience = _PATIENCE + (misfit < _NOISY or wanted.background)
+        if idle >= patience or misfit < _EXACT or round_ == n_rounds:
             break
         if misfit > max(_NOISY / round_, _NOISY / 3) and descent.objective.beta != wanted.beta:
             descent.objective, lowest, idle = descent.objective._replace(beta=wanted.beta), np.inf, 0
