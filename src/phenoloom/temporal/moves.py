@@ -20,12 +20,16 @@ _MOST_PLACES = 24  # over which one code's noise is spread
 _ALIKE = 0.97  # the share of the best window's strength that is as good
 
 
-def recentre(descent: Descent, phenotypes: Phenotypes) -> np.ndarray:
-    """Redraw each phenotype from the data around its occurrences."""
+def surroundings(descent: Descent, phenotypes: Phenotypes) -> np.ndarray:
+    """(rank, codes, lags): the lift of each code in each phenotype's window, and in nearly one more on each side."""
     window = descent.layout.window
     events, exposure = descent.sum(tasks.surroundings, phenotypes.entries, range(1 - window, 2 * window - 1))
-    lift = _lift(events, exposure, descent.n_events / descent.n_cells, 1.0)
-    return _best_windows(descent, lift, window - 1)
+    return _lift(events, exposure, descent.n_events / descent.n_cells, 1.0)
+
+
+def recentre(descent: Descent, lift: np.ndarray) -> np.ndarray:
+    """Redraw each phenotype from its `surroundings`."""
+    return _best_windows(descent, lift, descent.layout.window - 1)
 
 
 def reseed(
@@ -60,6 +64,15 @@ def reseed(
     return pool[len(others) :][np.argsort(repeats, kind="stable")[:count]]
 
 
+def doubted(phenotypes: Phenotypes, lift: np.ndarray) -> Phenotypes:
+    """The phenotypes, with each weight lowered as far as its code is missing from their occurrences.
+
+    Two patterns that start on the same step can merge into one that is only ever half there. It explains all their
+    events, so neither would be drafted again.
+    """
+    return phenotypes.reweighted(phenotypes.weights * _ties(phenotypes, lift) ** 2, phenotypes.background)
+
+
 def worth(descent: Descent, phenotypes: Phenotypes) -> np.ndarray:
     """What each phenotype alone explains. An event of a rare code counts for more, as it does in the loss."""
     typical = descent.totals / np.maximum(descent.n_events, 1)
@@ -88,8 +101,7 @@ def drop_passengers(descent: Descent, phenotypes: Phenotypes) -> Phenotypes:
     rates = descent.n_events / descent.n_cells
     if descent.objective.loss > SATURATED or rates.max() < _FREQUENT:
         return phenotypes
-    events, exposure = descent.sum(tasks.surroundings, phenotypes.entries, range(descent.layout.window))
-    tied = _lift(events, exposure, rates, 1.0)[phenotypes.owners, phenotypes.codes, phenotypes.steps] > _TIED
+    tied = _ties(phenotypes, surroundings(descent, phenotypes)) > _TIED
     if not descent.objective.background:  # beside one, a true weight is small too
         tied &= phenotypes.weights > _STRAY
     *_, uncovered = descent.sum(tasks.unexplained, phenotypes.keep(tied).entries)
@@ -133,6 +145,11 @@ def twins(ranked: np.ndarray) -> np.ndarray:
     for r in np.flatnonzero(np.tril(alike, -1).any(axis=1)):
         repeats[r] |= (alike[r, :r] & ~repeats[:r]).any()
     return repeats
+
+
+def _ties(phenotypes: Phenotypes, lift: np.ndarray) -> np.ndarray:
+    """The lift of each weight's code, where its phenotype expects it."""
+    return lift[phenotypes.owners, phenotypes.codes, phenotypes.steps + phenotypes.layout.window - 1]
 
 
 def _lift(events: np.ndarray, exposure: np.ndarray, base: np.ndarray, peak: np.ndarray | float) -> np.ndarray:

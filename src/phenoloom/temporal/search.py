@@ -4,7 +4,16 @@ import numpy as np
 
 from phenoloom.temporal.descent import Descent
 from phenoloom.temporal.losses import BERNOULLI, SATURATED
-from phenoloom.temporal.moves import recentre, reseed, spread_noise, start_costs, twins, worth
+from phenoloom.temporal.moves import (
+    doubted,
+    recentre,
+    reseed,
+    spread_noise,
+    start_costs,
+    surroundings,
+    twins,
+    worth,
+)
 from phenoloom.temporal.phenotypes import Phenotypes
 
 _SPARE_DRAFTS = 0.3  # for each phenotype
@@ -28,13 +37,13 @@ def search(descent: Descent, rank: int, n_rounds: int, rng: np.random.Generator)
         descent.objective = wanted._replace(loss=SATURATED, beta=0.0)
     pool = rank + max(2, round(_SPARE_DRAFTS * rank))
     drafts = np.zeros((0, len(descent.totals), descent.layout.window), dtype=np.float32)
-    latest = Phenotypes.from_dense(descent.layout, drafts, np.zeros(len(descent.totals)))
+    known = Phenotypes.from_dense(descent.layout, drafts, np.zeros(len(descent.totals)))
     lowest, idle = np.inf, 0
     descent.least_share = _LEAST_SHARE
     for round_ in range(1, n_rounds + 1):
-        drafts = np.concatenate([drafts, reseed(descent, latest, drafts, pool - len(drafts), rng)])
+        drafts = np.concatenate([drafts, reseed(descent, known, drafts, pool - len(drafts), rng)])
         rivals = _settle(descent, drafts, 5, rng)
-        drafts = recentre(descent, rivals)
+        drafts = recentre(descent, surroundings(descent, rivals))
         latest = _settle(descent, drafts[by_merit(drafts, worth(descent, rivals))[:rank]], 7, rng)
         value = descent.value + start_costs(descent, latest).sum()
         idle = 0 if lowest - value > _LEAST_GAIN * abs(value) / rank else idle + 1
@@ -46,7 +55,8 @@ def search(descent: Descent, rank: int, n_rounds: int, rng: np.random.Generator)
             break
         if misfit > max(_NOISY / round_, _NOISY / 3) and descent.objective.beta != wanted.beta:
             descent.objective, lowest, idle = descent.objective._replace(beta=wanted.beta), np.inf, 0
-        drafts = recentre(descent, latest)
+        lift = surroundings(descent, latest)
+        known, drafts = doubted(latest, lift), recentre(descent, lift)
         drafts = drafts[~twins(drafts)]
     descent.least_share = 0.0
     best = best if best is latest else descent.resume(best.to_dense())
