@@ -14,6 +14,7 @@ _TIED = 0.6  # the lift at which a code belongs to a phenotype
 _NEGLIGIBLE = 0.02  # the share of a code's events that may go unexplained
 _FAINT = 0.04  # of a draft's largest weight; anything less is left for `Descent.widen` to find
 _MOST_WEIGHTS = 12  # in a draft, for each step of the window
+_LEAST_TRIES = 48
 _STRAY = 0.3  # of a whole weight
 _WANTED = 0.6  # the pull over push from which a place would take a share of a code's noise
 _MOST_PLACES = 24  # over which one code's noise is spread
@@ -43,7 +44,7 @@ def reseed(
     base, peak = mass / descent.n_cells, squares / np.maximum(mass, 1e-12)
     lags = range(1 - window, window)
 
-    codes = rng.choice(n_codes, 2 * count + 2, p=mass / mass.sum())
+    codes = _draw_codes(descent, mass, 2 * count + 2, rng)
     anchors = np.column_stack([codes, codes, np.zeros_like(codes)])
     events, exposure = descent.sum(tasks.unexplained_around, phenotypes.entries, anchors, lags)
     lift = _lift(events, exposure, base, peak)
@@ -58,10 +59,22 @@ def reseed(
     lift = _lift(events, exposure, base, peak)
     drafts = _best_windows(descent, lift, rng.integers(window, size=len(codes)))
 
-    promise = exposure[:, 0, window - 1] * (lift**2 * peak[:, None]).sum(axis=(1, 2))
+    starts, prices = exposure[:, 0, window - 1], peak * _prices(descent)
+    promise = starts * ((lift**2).sum(axis=2) @ prices) - _cost_of(descent, starts)
     pool = np.concatenate([others, drafts[np.argsort(-promise, kind="stable")]])
     repeats = twins(pool)[len(others) :]
     return pool[len(others) :][np.argsort(repeats, kind="stable")[:count]]
+
+
+def _draw_codes(descent: Descent, mass: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Codes to draft from, drawn at even spaces along their unexplained events.
+
+    A background leaves the common codes unexplained for good, so beside one the rare codes get more tries.
+    """
+    if descent.objective.background:
+        mass, count = np.sqrt(mass), max(count, _LEAST_TRIES)
+    ends = np.cumsum(mass)
+    return np.searchsorted(ends, (np.arange(1, count + 1) - rng.random()) / count * ends[-1])
 
 
 def doubted(phenotypes: Phenotypes, lift: np.ndarray) -> Phenotypes:
@@ -74,11 +87,17 @@ def doubted(phenotypes: Phenotypes, lift: np.ndarray) -> Phenotypes:
 
 
 def worth(descent: Descent, phenotypes: Phenotypes) -> np.ndarray:
-    """What each phenotype alone explains. An event of a rare code counts for more, as it does in the loss."""
+    """What each phenotype alone explains."""
+    return descent.sum(tasks.credit, phenotypes.entries, _prices(descent))[0] - start_costs(
+        descent, phenotypes
+    )
+
+
+def _prices(descent: Descent) -> np.ndarray:
+    """What it is worth to explain one event of each code. A rare one counts for more, as it does in the loss."""
     typical = descent.totals / np.maximum(descent.n_events, 1)
     surprise = -np.log((descent.n_events + 0.5) / (descent.n_cells + 1))
-    prices = typical**2 if descent.objective.loss == SQUARED else typical * surprise
-    return descent.sum(tasks.credit, phenotypes.entries, prices)[0] - start_costs(descent, phenotypes)
+    return typical**2 if descent.objective.loss == SQUARED else typical * surprise
 
 
 def start_costs(descent: Descent, phenotypes: Phenotypes) -> np.ndarray:
@@ -86,10 +105,18 @@ def start_costs(descent: Descent, phenotypes: Phenotypes) -> np.ndarray:
 
     Starts are free in the loss, so without this a common code alone would outweigh a rare, real phenotype.
     """
-    if descent.objective.loss == SQUARED or not descent.objective.background:
+    if not _charges_starts(descent):
         return np.zeros(phenotypes.rank)
-    starts = np.maximum(descent.sum(tasks.usage, phenotypes.entries)[0], 1)
-    return starts * np.log(np.maximum(descent.n_cells.max() / starts, 1))
+    return _cost_of(descent, descent.sum(tasks.usage, phenotypes.entries)[0])
+
+
+def _charges_starts(descent: Descent) -> bool:
+    return descent.objective.background and descent.objective.loss != SQUARED
+
+
+def _cost_of(descent: Descent, starts: np.ndarray) -> np.ndarray:
+    starts = np.maximum(starts, 1)
+    return _charges_starts(descent) * starts * np.log(np.maximum(descent.n_cells.max() / starts, 1))
 
 
 def drop_passengers(descent: Descent, phenotypes: Phenotypes) -> Phenotypes:
