@@ -13,7 +13,7 @@ from sklearn.metrics import roc_auc_score
 
 from phenoloom import Cooccurrence, SupervisedCP, SWoTTeD
 from phenoloom.evaluate.temporal_metrics import fit_p, pairing
-from phenoloom.synthetic.temporal import ordered_treatments, with_noise
+from phenoloom.synthetic.temporal import ordered_treatments, ward_protocols, with_noise
 
 SEEDS = range(100, 110)
 RANKS = (4, 12, 36)
@@ -41,6 +41,31 @@ def recovery():
                 fit_p(data.phenotypes, fitted(data, seed).components_) for seed, data in cohorts.items()
             ]
             yield {"data": name, "rank": rank, **spread("FIT_P", scores)}
+
+
+def ward():
+    """A protocol is found if a phenotype has its codes on their steps, and no other protocol's."""
+    for name, options in {
+        "each in 30% of 800 stays": {"share": 0.3},
+        "70% of their events recorded": {"recorded": 0.7},
+        "each in 4% of 2,000 stays": {"n_patients": 2_000, "share": 0.04},
+        "in 3% of 3,000 stays, among 3,000 codes": {
+            "n_patients": 3_000,
+            "n_other_codes": 3_000,
+            "share": 0.03,
+        },
+    }.items():
+        row = {"protocols": name}
+        for rank in (4, 10):
+            right = []
+            for seed in SEEDS:
+                data, own = ward_protocols(n_protocols=rank, seed=seed, **options), slice(6 * rank)
+                found = (
+                    SWoTTeD(rank, background=True, random_state=seed).fit(data.X).components_[:, own] > 0.3
+                )
+                right += [(found == true[own]).all(axis=(1, 2)).any() for true in data.phenotypes]
+            row[f"found of {rank}"] = float(np.mean(right))
+        yield row
 
 
 def lengths():
@@ -114,5 +139,5 @@ def noise():
 
 
 if __name__ == "__main__":
-    for experiment in (recovery, lengths, gaps, order, *[noise] * ("--peer" in sys.argv)):
+    for experiment in (recovery, ward, lengths, gaps, order, *[noise] * ("--peer" in sys.argv)):
         show(list(experiment()))

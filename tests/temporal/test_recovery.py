@@ -5,7 +5,7 @@ from phenoloom import Sequences, SWoTTeD
 from phenoloom.engine.workers import Workers
 from phenoloom.evaluate.temporal_metrics import fit_p, fit_w, pairing, similarity
 from phenoloom.evaluate.temporal_prediction import forecast_scores, hidden_cell_scores
-from phenoloom.synthetic.temporal import planted_sequences, with_noise
+from phenoloom.synthetic.temporal import planted_sequences, ward_protocols, with_noise
 from phenoloom.temporal.descent import Descent
 from phenoloom.temporal.layout import Layout
 from phenoloom.temporal.losses import LOSSES, Objective
@@ -46,6 +46,23 @@ def test_noise_leaves_the_shapes(noise):
     data = planted_sequences(n_codes=40)
     model = SWoTTeD(4, background=True, random_state=0).fit(with_noise(data.X, **{noise: 0.3}))
     assert similarity(data.phenotypes, model.components_) > 0.95
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"share": 0.3},
+        {"n_patients": 2_000, "share": 0.04},
+        {"n_patients": 2_000, "n_other_codes": 2_000, "share": 0.05},
+    ],
+    ids=["often together", "rare", "among many codes"],
+)
+def test_protocols_that_begin_on_admission_are_found_and_kept_apart(options, seed):
+    data = ward_protocols(**options, seed=seed)
+    found = SWoTTeD(4, background=True, random_state=seed).fit(data.X).components_
+    found = found[pairing(data.phenotypes, found)]
+    np.testing.assert_array_equal(found[:, :24] > 0.3, data.phenotypes[:, :24])
 
 
 def test_without_a_background_noise_is_spread_thinly():

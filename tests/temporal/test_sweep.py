@@ -137,3 +137,14 @@ def test_an_anchor_starts_where_both_of_its_codes_are_unexplained(seed, layout):
     assert_sums_around(
         blocks.unexplained_around(case.block, case.phenotypes.entries, anchors, lags), stays, lags
     )
+
+
+@given(slow.seeds, slow.layouts)
+def test_mixtures_of_unexplained_events_match_a_loop(seed, layout):
+    case, lags = slow.random_case(seed, layout, counts=True), range(1 - layout.window, layout.window)
+    mixing = case.rng.random((5, 3), dtype=np.float32)
+    shares = [unexplained_shares(X, Y) for X, _, Y in stays_of(case)]
+    stays = (
+        (mixing.T @ each, 0, each, hidden) for each, hidden in zip(shares, hidden_steps(case), strict=True)
+    )
+    assert_sums_around(blocks.mixed_around(case.block, case.phenotypes.entries, mixing, lags), stays, lags)

@@ -113,6 +113,49 @@ def ordered_treatments(
     ), y
 
 
+def ward_protocols(
+    n_patients: int = 800,
+    n_protocols: int = 4,
+    n_other_codes: int = 15,
+    *,
+    share: float = 0.2,
+    recorded: float = 0.9,
+    seed: int = 0,
+) -> PlantedSequences:
+    """Stays of 4 to 11 steps, in which three-step protocols mostly begin on admission, among unrelated codes.
+
+    Each protocol reaches a `share` of the patients, has four to six codes of its own, and each of its events is
+    `recorded` with that chance. The other codes come last: one is on 60% of the steps, and the rest ever rarer.
+    """
+    rng, n_own = np.random.default_rng(seed), 6 * n_protocols
+    phenotypes = np.zeros((n_protocols, n_own + n_other_codes, 3), dtype=np.float32)
+    for r, size in enumerate(rng.integers(4, 7, n_protocols)):
+        phenotypes[r, 6 * r + np.arange(size), np.r_[0, 1, 2, rng.integers(3, size=size - 3)]] = 1
+    lengths = rng.integers(4, 12, n_patients)
+    stay, protocol = np.nonzero(rng.random((n_patients, n_protocols)) < share)
+    start = rng.integers(lengths[stay] - 2) * (rng.random(len(stay)) < 0.2)
+    starts = np.zeros((n_patients, n_protocols, lengths.max()), dtype=bool)
+    starts[stay, protocol, start] = True
+    owner, code, lag = np.nonzero(phenotypes)
+    occurrence, entry = np.nonzero(
+        (protocol[:, None] == owner) & (rng.random((len(stay), len(owner))) < recorded)
+    )
+
+    rates = np.r_[np.full(n_own, 0.003), 0.6, 0.15 / np.arange(1, n_other_codes) ** 0.6]
+    offsets = offsets_of(lengths)
+    stray_codes = np.repeat(np.arange(len(rates)), rng.poisson(-np.log1p(-rates) * offsets[-1]))
+    slots = rng.integers(offsets[-1], size=len(stray_codes))
+    stray_stays = np.searchsorted(offsets, slots, side="right") - 1
+    cells = (
+        np.r_[stay[occurrence], stray_stays],
+        np.r_[code[entry], stray_codes],
+        np.r_[start[occurrence] + lag[entry], slots - offsets[stray_stays]],
+    )
+    return PlantedSequences(
+        Sequences.from_events(*cells, lengths=lengths, n_codes=len(rates)), phenotypes, starts
+    )
+
+
 def with_noise(X: Sequences, *, added: float = 0.0, deleted: float = 0.0, seed: int = 0) -> Sequences:
     """Delete a share of the events, and add a share more in empty cells (section 6.3)."""
     rng = np.random.default_rng(seed)

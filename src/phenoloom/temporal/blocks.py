@@ -8,6 +8,7 @@ from phenoloom.temporal.cells import (
     Starts,
     anchor_starts,
     around,
+    mixed_starts,
     sole_credit,
     sum_unexplained,
 )
@@ -64,4 +65,12 @@ def unexplained_around(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The unexplained events around anchors: rows of a code, and a second code that must follow by a lag."""
     starts = anchor_starts(block.tiles, block.pathways, entries, anchors)
+    return around(block.tiles, starts, lags, UNEXPLAINED, block.pathways, entries)
+
+
+def mixed_around(
+    block: Block, entries: Entries, mixing: np.ndarray, lags: range
+) -> tuple[np.ndarray, np.ndarray]:
+    """The same, with a (codes, rows) mixture of all codes in place of anchors."""
+    starts = mixed_starts(block.tiles, block.pathways, entries, mixing)
     return around(block.tiles, starts, lags, UNEXPLAINED, block.pathways, entries)

@@ -133,6 +133,22 @@ def anchor_starts(tiles: Tiles, pathways: np.ndarray, entries: Entries, anchors:
     return Starts(starts, len(anchors), 1, 1)
 
 
+@kernel
+def mixed_starts(tiles: Tiles, pathways: np.ndarray, entries: Entries, mixing: np.ndarray) -> Starts:
+    """On each step, the unexplained shares times a (codes, rows) matrix."""
+    n_rows, shifts = mixing.shape[1], np.empty_like(entries.rows)
+    starts = np.zeros(tiles.step_offsets[-1] * n_rows * LANES, dtype=np.float32)
+    for tile in range(len(tiles.step_offsets) - 1):
+        find_shifts(tiles, tile, entries, shifts)
+        first, end = tiles.step_offsets[tile], tiles.step_offsets[tile + 1]
+        for cell in cells_of(tiles, tile):
+            shares = _weigh(UNEXPLAINED, tiles, tile, cell, pathways, entries, shifts)
+            for row in range(n_rows):
+                at = first * n_rows + row * (end - first) + tiles.steps[cell]
+                accumulate(starts, at, shares * mixing[tiles.codes[cell], row])
+    return Starts(starts, n_rows, 1, 1)
+
+
 class _Table(NamedTuple):
     """One tile's starts as (stays, starts, columns), with a strip of zeros after each stay."""
 

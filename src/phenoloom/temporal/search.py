@@ -4,17 +4,10 @@ import numpy as np
 
 from phenoloom.temporal.descent import Descent
 from phenoloom.temporal.losses import BERNOULLI, SATURATED
-from phenoloom.temporal.moves import (
-    doubted,
-    recentre,
-    reseed,
-    spread_noise,
-    start_costs,
-    surroundings,
-    twins,
-    worth,
-)
+from phenoloom.temporal.merit import by_merit, start_costs, twins, worth
+from phenoloom.temporal.moves import recentre, spread_noise, surroundings
 from phenoloom.temporal.phenotypes import Phenotypes
+from phenoloom.temporal.seeding import doubted, reseed
 
 _SPARE_DRAFTS = 0.3  # for each phenotype
 _LEAST_GAIN = 0.01  # of one phenotype's share of the objective
@@ -64,12 +57,6 @@ def search(descent: Descent, rank: int, n_rounds: int, rng: np.random.Generator)
         best = descent.run(descent.widen(best), 10)
         best = descent.run(descent.widen(spread_noise(descent, best)), 10)
     return best
-
-
-def by_merit(phenotypes: np.ndarray, merits: np.ndarray) -> np.ndarray:
-    """The order of falling merit, with twins last."""
-    order = np.argsort(-merits, kind="stable")
-    return order[np.argsort(twins(phenotypes[order]), kind="stable")]
 
 
 def _settle(descent: Descent, drafts: np.ndarray, n_sweeps: int, rng: np.random.Generator) -> Phenotypes:

@@ -12,9 +12,10 @@ from phenoloom.temporal.descent import Descent
 from phenoloom.temporal.layout import Layout
 from phenoloom.temporal.lengths import trim
 from phenoloom.temporal.losses import Objective
-from phenoloom.temporal.moves import drop_passengers, worth
+from phenoloom.temporal.merit import by_merit, worth
+from phenoloom.temporal.moves import drop_passengers
 from phenoloom.temporal.phenotypes import Phenotypes
-from phenoloom.temporal.search import by_merit, search
+from phenoloom.temporal.search import search
 
 _SWEEPS = 10  # in each stage after the search
 
