@@ -97,9 +97,7 @@ class Descent:
             weights, background, kept = _step(
                 entries, pairs, changes, self.resting, self.objective, pinned, self.least_share
             )
-            phenotypes = phenotypes.reweighted(weights, background)
-            if not kept.all():
-                phenotypes, changes = phenotypes.keep(kept), changes[kept]
+            phenotypes, changes = phenotypes.reweighted(weights, background).keep(kept), changes[kept]
         return phenotypes
 
     def _unswept(self, phenotypes: Phenotypes) -> float:

@@ -52,16 +52,13 @@ def cost_of_starts(descent: Descent, starts: np.ndarray) -> np.ndarray:
 def twins(ranked: np.ndarray) -> np.ndarray:
     """Which phenotypes are empty, or are nearly an earlier one, at any shift in time."""
     window = ranked.shape[2]
-    used = ranked[:, ranked.any(axis=(0, 2))]
-    norms = np.sqrt((used**2).sum(axis=(1, 2)))
-    unit = used / np.maximum(norms, 1e-12)[:, None, None]
-    cosines = np.max(
-        [
-            unit[:, :, shift:].reshape(len(unit), -1) @ unit[:, :, : window - shift].reshape(len(unit), -1).T
-            for shift in range(window)
-        ],
-        axis=0,
-    )
+    by_step = np.ascontiguousarray(ranked[:, ranked.any(axis=(0, 2))].transpose(0, 2, 1))
+    width, flat = by_step.shape[2], by_step.reshape(len(ranked), -1)
+    norms = np.linalg.norm(flat, axis=1)
+    unit = flat / np.maximum(norms, 1e-12)[:, None]
+    cosines = unit @ unit.T
+    for shift in range(1, window):
+        np.maximum(cosines, unit[:, shift * width :] @ unit[:, : -shift * width].T, out=cosines)
     alike = np.maximum(cosines, cosines.T) > TWIN_COSINE
     repeats = norms == 0
     for r in np.flatnonzero(np.tril(alike, -1).any(axis=1)):

@@ -1,12 +1,12 @@
 """Phenotypes as a list of their non-zero weights, which is all that a sweep visits."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from phenoloom.core.ragged import offsets_of
+from phenoloom.engine.jit import kernel
 from phenoloom.temporal.layout import Layout
 
 
@@ -40,7 +40,7 @@ class Phenotypes:
     @classmethod
     def from_dense(cls, layout: Layout, dense: np.ndarray, background: np.ndarray) -> "Phenotypes":
         """From a (rank, codes, window) array."""
-        codes, owners, steps = np.nonzero(dense.transpose(1, 0, 2))
+        codes, owners, steps = map(np.ascontiguousarray, np.nonzero(dense.transpose(1, 0, 2)))
         return cls(layout, len(dense), codes, owners, steps, dense[owners, codes, steps], background)
 
     def to_dense(self) -> np.ndarray:
@@ -49,29 +49,38 @@ class Phenotypes:
         return dense
 
     def keep(self, kept: np.ndarray) -> "Phenotypes":
-        columns = ("codes", "owners", "steps", "weights")
-        return replace(self, **{name: getattr(self, name)[kept] for name in columns})
+        columns = self.codes[kept], self.owners[kept], self.steps[kept], self.weights[kept]
+        return Phenotypes(self.layout, self.rank, *columns, self.background)
 
     def reweighted(self, weights: np.ndarray, background: np.ndarray) -> "Phenotypes":
-        """The same entries with new values; their indices are not worked out again."""
-        changed = Phenotypes(self.layout, self.rank, self.codes, self.owners, self.steps, weights, background)
-        changed.__dict__["_indices"] = self._indices
-        return changed
-
-    @cached_property
-    def _indices(self) -> tuple[np.ndarray, ...]:
-        variants = self.layout.variants
-        counts = np.bincount(self.codes, minlength=len(self.background))
-        rows = self.owners[:, None] * variants + np.arange(variants)
-        lags = self.layout.lags.T[self.steps]
-        return np.flatnonzero(counts), offsets_of(counts * variants), rows.ravel(), lags.ravel()
+        return Phenotypes(self.layout, self.rank, self.codes, self.owners, self.steps, weights, background)
 
     @cached_property
     def entries(self) -> Entries:
-        layout = self.layout
-        codes, offsets, rows, lags = self._indices
-        weights = self.weights.astype(np.float32, copy=False).repeat(layout.variants)
-        sizes = self.rank * layout.variants, layout.variants, layout.window, layout.span
-        return Entries(
-            codes, offsets, rows, lags, weights, self.background.astype(np.float32, copy=False), *sizes
+        weights, background = (
+            each.astype(np.float32, copy=False) for each in (self.weights, self.background)
         )
+        return _entries(self.codes, self.owners, self.steps, weights, background, self.layout.lags, self.rank)
+
+
+@kernel
+def _entries(
+    codes: np.ndarray,
+    owners: np.ndarray,
+    steps: np.ndarray,
+    weights: np.ndarray,
+    background: np.ndarray,
+    lags_of: np.ndarray,
+    rank: int,
+) -> Entries:
+    variants, window = lags_of.shape
+    counts, size = np.zeros(len(background) + 1, dtype=np.int64), len(codes) * variants
+    rows, lags, repeated = np.empty(size, np.int64), np.empty(size, np.int64), np.empty(size, np.float32)
+    for at in range(len(codes)):
+        counts[codes[at] + 1] += variants
+        for variant in range(variants):
+            entry = at * variants + variant
+            rows[entry], lags[entry] = owners[at] * variants + variant, lags_of[variant, steps[at]]
+            repeated[entry] = weights[at]
+    sizes = rank * variants, variants, window, lags_of[-1, -1] + 1
+    return Entries(np.flatnonzero(counts[1:]), np.cumsum(counts), rows, lags, repeated, background, *sizes)
