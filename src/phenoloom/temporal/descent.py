@@ -43,6 +43,7 @@ class Descent:
         self.constants = best_constant(objective.loss, self.totals / self.n_cells)
         self.resting = self.constants if objective.background else np.full(len(cells), FLOOR)
         self.least_share = 0.0  # of its code's largest weight; a falling weight below it leaves the list
+        self.still = np.zeros(len(cells), dtype=bool)  # the codes whose weights stay as they are
         self.n_sweeps = 0
         self.value = np.inf  # of the objective, at the last sweep
 
@@ -94,8 +95,9 @@ class Descent:
             pairs, swept = self.sum(tasks.sweep_block, *shared)
             if last:
                 self.value = float(swept) + self._unswept(phenotypes)
+            held = self.still[phenotypes.codes] | (phenotypes.owners < pinned)
             weights, background, kept = _step(
-                entries, pairs, changes, self.resting, self.objective, pinned, self.least_share
+                entries, pairs, changes, self.resting, self.objective, held, self.least_share
             )
             phenotypes, changes = phenotypes.reweighted(weights, background).keep(kept), changes[kept]
         return phenotypes
@@ -147,7 +149,7 @@ def _step(
     changes: np.ndarray,
     resting: np.ndarray,
     objective: Objective,
-    pinned: int,
+    held: np.ndarray,
     least_share: float,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The next weights and background, and which weights are worth keeping. Updates `changes` in place."""
@@ -161,7 +163,7 @@ def _step(
         owner = entries.rows[at * variants] // variants
         # The sums saw the old pathways. The new ones have already made up for part of any shortfall.
         before, after = pairs[n_entries + len(entries.codes) + owner]
-        ratio = 1.0 if owner < pinned else pull / (push * after / (before + 1e-30) + objective.alpha + 1e-12)
+        ratio = 1.0 if held[at] else pull / (push * after / (before + 1e-30) + objective.alpha + 1e-12)
         carried = INERTIA * (min(changes[at], MOST_GROWTH) - 1)
         changes[at] = ratio * (1 + carried) if carried * (ratio - 1) > 0 else ratio
         weights[at] = min(entries.weights[at * variants] * changes[at], objective.most_weight)

@@ -13,6 +13,7 @@ _TIED = 0.6  # the lift at which a code belongs to a phenotype
 _NEGLIGIBLE = 0.02  # the share of a code's events that may go unexplained
 _FAINT = 0.04  # of a draft's largest weight; anything less is left for `Descent.widen` to find
 _MOST_WEIGHTS = 12  # in a draft, for each step of the window
+_NEARLY_EXACT = 0.02  # a misfit
 _STRAY = 0.3  # of a whole weight
 _WANTED = 0.6  # the pull over push from which a place would take a share of a code's noise
 _MOST_PLACES = 24  # over which one code's noise is spread
@@ -45,6 +46,11 @@ def drop_passengers(descent: Descent, phenotypes: Phenotypes) -> Phenotypes:
         tied &= phenotypes.weights > _STRAY
     *_, uncovered = descent.sum(tasks.unexplained, phenotypes.keep(tied).entries)
     crowded = (rates >= _FREQUENT) & (uncovered <= _NEGLIGIBLE * descent.n_events)
+    if (
+        descent.misfit(phenotypes) < _NEARLY_EXACT
+    ):  # the others would only swell, with nothing left to explain
+        descent.still[phenotypes.codes[~tied]] = True
+        descent.still &= (rates >= _FREQUENT) & ~crowded
     return phenotypes.keep(tied | ~crowded[phenotypes.codes])
 
 

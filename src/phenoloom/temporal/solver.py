@@ -46,8 +46,8 @@ class Solver:
             descent.n_sweeps = n_sweeps
             phenotypes = descent.resume(descent.cover(phenotypes.to_dense(), self.rng))
             phenotypes = descent.run(descent.widen(phenotypes), _SWEEPS // 2)
-        descent.objective = self.objective
         phenotypes = drop_passengers(descent, phenotypes)
+        descent.objective = self.objective
         if self.layout.open_start:
             phenotypes = descent.resume(trim(phenotypes.to_dense()))
         return _finish(descent, phenotypes, pinned=0)
