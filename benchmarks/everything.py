@@ -1,6 +1,6 @@
 """Every timing of docs/performance.md, one script after another: python benchmarks/everything.py
 
-It takes about 45 minutes, and wants a quiet machine and `make bench-setup`.
+It takes about an hour, and wants a quiet machine and `make bench-setup`.
 """
 
 import subprocess

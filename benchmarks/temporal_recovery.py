@@ -16,6 +16,7 @@ from phenoloom.evaluate.temporal_metrics import fit_p, pairing
 from phenoloom.synthetic.temporal import ordered_treatments, ward_protocols, with_noise
 
 SEEDS = range(100, 110)
+GAP_SEEDS = range(100, 140)  # both models are mostly exact, so ten do not tell them apart
 RANKS = (4, 12, 36)
 
 
@@ -83,7 +84,7 @@ def gaps():
     fitted(planted(4, 3), 0, max_gap=1)
     for rank in RANKS:
         for max_gap in (0, 1):
-            cohorts = {seed: planted(rank, 3, seed, gap_rate=0.3) for seed in SEEDS}
+            cohorts = {seed: planted(rank, 3, seed, gap_rate=0.3) for seed in GAP_SEEDS}
             runs = [timed(lambda s=s, d=d, g=max_gap: fitted(d, s, max_gap=g)) for s, d in cohorts.items()]
             scores = [
                 fit_p(d.phenotypes, run[1].components_) for d, run in zip(cohorts.values(), runs, strict=True)
