@@ -47,7 +47,7 @@ def compare(model, X, y, client):
         "same model": all(np.array_equal(expected, other) for other in (threaded, from_disk, from_dask)),
         "calls": len(traffic),
         "blocks": n_blocks,
-        "kB a sweep": np.median([size for count, size in traffic if count == n_blocks]) / 1e3,
+        "kB a pass": np.median([size for count, size in traffic if count == n_blocks]) / 1e3,
     }
 
 

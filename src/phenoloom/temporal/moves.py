@@ -46,9 +46,8 @@ def drop_passengers(descent: Descent, phenotypes: Phenotypes) -> Phenotypes:
         tied &= phenotypes.weights > _STRAY
     *_, uncovered = descent.sum(tasks.unexplained, phenotypes.keep(tied).entries)
     crowded = (rates >= _FREQUENT) & (uncovered <= _NEGLIGIBLE * descent.n_events)
-    if (
-        descent.misfit(phenotypes) < _NEARLY_EXACT
-    ):  # the others would only swell, with nothing left to explain
+    # The passengers that stay would only swell, with nothing left to explain.
+    if descent.misfit(phenotypes) < _NEARLY_EXACT:
         descent.still[phenotypes.codes[~tied]] = True
         descent.still &= (rates >= _FREQUENT) & ~crowded
     return phenotypes.keep(tied | ~crowded[phenotypes.codes])

@@ -26,9 +26,8 @@ def reseed(
     tries = 2 * count + 2
     if descent.objective.background:  # it leaves the common codes unexplained for good, so they must not lead
         tries, company = max(tries, _LEAST_TRIES) // 2, _company(descent, phenotypes, mass, squares, rng)
-        sociable = np.argsort(-(company**2) / rng.exponential(size=n_codes))[
-            : min(tries, np.count_nonzero(company))
-        ]
+        drawn = np.argsort(-(company**2) / rng.exponential(size=n_codes))  # without replacement
+        sociable = drawn[: min(tries, np.count_nonzero(company))]
         codes = np.r_[sociable, _draw_evenly(np.sqrt(mass), 2 * tries - len(sociable), rng)]
     else:
         codes = _draw_evenly(mass, tries, rng)
