@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from phenoloom.core.errors import InputError
-from phenoloom.core.ragged import as_rows, offsets_of, owners, take_rows
+from phenoloom.core.ragged import as_rows, offsets_of, owners, owners_at, take_rows
 
 LARGEST_COUNT = 1e12
 _TERMS_AT_ONCE = 20_000  # bounds the 64-bit copies
@@ -201,7 +201,7 @@ def _as_counts(matrix: Any, mode: int) -> sparse.csr_array:
     if counts.ndim != 2 or counts.shape[1] == 0:
         raise InputError(f"matrix {mode} must be patients x codes, but has shape {counts.shape}")
     if (entry := _first_bad_count(counts.data)) is not None:
-        patient = np.searchsorted(counts.indptr, entry, side="right") - 1
+        patient = owners_at(counts.indptr, entry)
         raise _bad_count(
             counts.data[entry], f"patient {patient}, code {counts.indices[entry]} of matrix {mode}"
         )

@@ -1,6 +1,7 @@
 """Rows of unequal length, stored as one flat array and the offsets at which rows begin."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 
 def offsets_of(lengths: np.ndarray) -> np.ndarray:
@@ -10,6 +11,11 @@ def offsets_of(lengths: np.ndarray) -> np.ndarray:
 def owners(offsets: np.ndarray) -> np.ndarray:
     """The row of each flat entry."""
     return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+
+
+def owners_at(offsets: np.ndarray, positions: ArrayLike) -> np.ndarray:
+    """The row of some flat entries."""
+    return np.searchsorted(offsets, positions, side="right") - 1
 
 
 def runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from phenoloom.core.errors import InputError
-from phenoloom.core.ragged import as_rows, offsets_of, owners, take_rows
+from phenoloom.core.ragged import as_rows, offsets_of, owners, owners_at, take_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,7 +167,7 @@ class Sequences:
     def column(self, steps: np.ndarray) -> np.ndarray:
         """(stays, codes): one step of each stay, with NaN where it was not observed."""
         chosen = np.flatnonzero(self.steps == self._for_each_entry(steps))
-        stays, codes = np.searchsorted(self.offsets, chosen, side="right") - 1, self.codes[chosen]
+        stays, codes = owners_at(self.offsets, chosen), self.codes[chosen]
         column = np.zeros((len(self), self.n_codes), dtype=np.float32)
         column[stays, codes] = self.values[chosen]
         column[stays[codes == self.WHOLE_STEP]] = np.nan

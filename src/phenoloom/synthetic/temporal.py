@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from phenoloom.core.errors import InputError
-from phenoloom.core.ragged import offsets_of, runs
+from phenoloom.core.ragged import offsets_of, owners_at, runs
 from phenoloom.core.sequences import Sequences
 
 _MOST_DRAWS = 20
@@ -145,7 +145,7 @@ def ward_protocols(
     offsets = offsets_of(lengths)
     stray_codes = np.repeat(np.arange(len(rates)), rng.poisson(-np.log1p(-rates) * offsets[-1]))
     slots = rng.integers(offsets[-1], size=len(stray_codes))
-    stray_stays = np.searchsorted(offsets, slots, side="right") - 1
+    stray_stays = owners_at(offsets, slots)
     cells = (
         np.r_[stay[occurrence], stray_stays],
         np.r_[code[entry], stray_codes],
@@ -167,7 +167,7 @@ def with_noise(X: Sequences, *, added: float = 0.0, deleted: float = 0.0, seed: 
         [taken[rng.random(len(taken)) >= deleted], drawn[~np.isin(drawn, taken)][:n_added]]
     )
     slots, codes = np.divmod(cells, X.n_codes)
-    stays = np.searchsorted(slot_offsets, slots, side="right") - 1
+    stays = owners_at(slot_offsets, slots)
     return Sequences.from_events(
         stays, codes, slots - slot_offsets[stays], lengths=X.lengths, n_codes=X.n_codes
     )

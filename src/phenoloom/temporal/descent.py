@@ -136,7 +136,7 @@ class Descent:
             ratios, expected = growth[rising], usage[owners, steps] * (self.n_events / self.n_cells)[codes]
             evidence = expected * (ratios * np.log(ratios) - ratios + 1)  # a log likelihood ratio
             growth[rising] *= evidence > 2 / 3 * np.log(len(self.totals))
-        wanted = growth >= np.maximum(nth_of_each_code(growth, _MOST_ADMITTED), _ADMIT_ABOVE)
+        wanted = growth >= np.maximum(nth_largest(growth.swapaxes(0, 1), _MOST_ADMITTED), _ADMIT_ABOVE)
         scale = np.maximum(0.1 * expected_value(objective.loss, self.constants), 2 * LEAST_WEIGHT)
         first = np.minimum(scale, objective.most_weight)[:, None].astype(np.float32)
         return Phenotypes.from_dense(self.layout, np.where(wanted, first, dense), phenotypes.background)
@@ -199,11 +199,11 @@ def _hold_scales(entries: Entries, weights: np.ndarray, changes: np.ndarray) -> 
         changes[at] *= before[owner] / after[owner]
 
 
-def nth_of_each_code(values: np.ndarray, n: int) -> np.ndarray:
-    """From (rank, codes, window) to (codes, 1): the n-th largest value, or the least if there are fewer."""
-    by_code = values.transpose(1, 0, 2).reshape(values.shape[1], -1)
-    cut = max(by_code.shape[1] - n, 0)
-    return np.partition(by_code, cut, axis=1)[:, [cut]]
+def nth_largest(values: np.ndarray, n: int) -> np.ndarray:
+    """For each index of the first axis, as a column: the n-th largest value, or the least if there are fewer."""
+    rows = values.reshape(len(values), -1)
+    cut = max(rows.shape[1] - n, 0)
+    return np.partition(rows, cut, axis=1)[:, [cut]]
 
 
 def by_step(by_lag: np.ndarray, layout: Layout) -> np.ndarray:

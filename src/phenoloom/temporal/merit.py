@@ -7,7 +7,7 @@ from phenoloom.temporal.descent import Descent
 from phenoloom.temporal.losses import SQUARED
 from phenoloom.temporal.phenotypes import Phenotypes
 
-TWIN_COSINE = 0.8
+_TWIN_COSINE = 0.8
 
 
 def by_merit(phenotypes: np.ndarray, merits: np.ndarray) -> np.ndarray:
@@ -59,7 +59,7 @@ def twins(ranked: np.ndarray) -> np.ndarray:
     cosines = unit @ unit.T
     for shift in range(1, window):
         np.maximum(cosines, unit[:, shift * width :] @ unit[:, : -shift * width].T, out=cosines)
-    alike = np.maximum(cosines, cosines.T) > TWIN_COSINE
+    alike = np.maximum(cosines, cosines.T) > _TWIN_COSINE
     repeats = norms == 0
     for r in np.flatnonzero(np.tril(alike, -1).any(axis=1)):
         repeats[r] |= (alike[r, :r] & ~repeats[:r]).any()

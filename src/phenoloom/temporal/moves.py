@@ -4,7 +4,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from phenoloom.temporal import blocks as tasks
-from phenoloom.temporal.descent import Descent, nth_of_each_code
+from phenoloom.temporal.descent import Descent, nth_largest
 from phenoloom.temporal.losses import SATURATED, SQUARED
 from phenoloom.temporal.phenotypes import Phenotypes
 
@@ -64,7 +64,7 @@ def spread_noise(descent: Descent, phenotypes: Phenotypes) -> Phenotypes:
     dense, (growth, _) = phenotypes.to_dense(), descent.growth(phenotypes)
     growth *= dense < _STRAY * dense.max(axis=(1, 2), keepdims=True)
     places = (growth > _WANTED) & ((growth > _WANTED).mean(axis=(0, 2)) > 0.5)[:, None]
-    places &= (dense > 0) | (growth >= nth_of_each_code(growth, _MOST_PLACES))
+    places &= (dense > 0) | (growth >= nth_largest(growth.swapaxes(0, 1), _MOST_PLACES))
     even = (dense * places).sum(axis=(0, 2)) / np.maximum(places.sum(axis=(0, 2)), 1)
     return Phenotypes.from_dense(
         descent.layout, np.where(places, even[:, None], dense), phenotypes.background
@@ -94,7 +94,6 @@ def best_windows(descent: Descent, lift: np.ndarray, preferred: np.ndarray | int
     drafts = sliding_window_view(lift, window, axis=2)[rows, :, first] ** 2
     flat = drafts.reshape(len(lift), -1)
     flat = flat / np.maximum(flat.max(axis=1, keepdims=True), 1e-12)
-    cut = max(flat.shape[1] - _MOST_WEIGHTS * window, 0)
-    flat[flat < np.maximum(np.partition(flat, cut, axis=1)[:, [cut]], _FAINT)] = 0
+    flat[flat < np.maximum(nth_largest(flat, _MOST_WEIGHTS * window), _FAINT)] = 0
     typical = descent.totals / np.maximum(descent.n_events, 1)
     return (flat.reshape(drafts.shape) * typical[:, None]).astype(np.float32)

@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from phenoloom.core.ragged import offsets_of
+from phenoloom.core.ragged import offsets_of, owners_at
 from phenoloom.core.sequences import Sequences
 
 _CUTS = 256  # stays, cut at a random step, from which the forecast's regression is learnt
@@ -97,7 +97,7 @@ def learn_forecast(model: Outlook, X: Sequences, rates: np.ndarray, rng: np.rand
     if ends[-1] == 0 or not len(held):
         return regressions
     cuts = np.sort(rng.choice(ends[-1], min(_CUTS, ends[-1]), replace=False))
-    stays = np.searchsorted(ends, cuts, side="right") - 1
+    stays = owners_at(ends, cuts)
     whole, steps = X[stays], cuts - ends[stays] + 1
     features, truth = model.last_and_next(whole.first(steps)), whole.column(steps)[:, held]
     before = whole.column(steps - 1)[:, held] > 0
@@ -131,7 +131,7 @@ def predict_hidden(
     n_cells = int(slot_offsets[-1]) * X.n_codes
     n_drawn = max(1, min(round(_HIDDEN_SHARE * n_cells), _MOST_EMPTY_PER_EVENT * len(events)))
     slots, codes = np.divmod(np.sort(rng.choice(n_cells, n_drawn, replace=False)), X.n_codes)
-    stays = np.searchsorted(slot_offsets, slots, side="right") - 1
+    stays = owners_at(slot_offsets, slots)
     drawn = stays, codes, slots - slot_offsets[stays]
     empty = X.at(*drawn) == 0
     stays, codes, steps = (

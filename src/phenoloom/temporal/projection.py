@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from phenoloom.core.ragged import owners_at
 from phenoloom.core.sequences import Sequences
 from phenoloom.engine.jit import kernel
 from phenoloom.engine.workers import Workers
@@ -155,7 +156,7 @@ def occurrences(projected: Projected, rows: np.ndarray, least: float) -> tuple[n
     weights[:, : len(projected.thresholds)] = 0
     lines, phenotypes = np.nonzero((weights >= least) & (weights > 0))
     variants = counted.reshape(len(counted), -1, layout.variants)[lines, phenotypes].argmax(axis=1)
-    stays = np.searchsorted(projected.block.origins, lines, side="right") - 1
+    stays = owners_at(projected.block.origins, lines)
     steps = (lines - projected.first_lines[stays])[:, None] + layout.lags[variants]
     found = rows[stays], phenotypes, weights[lines, phenotypes], steps
     if not len(projected.thresholds):
