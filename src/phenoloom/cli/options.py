@@ -16,6 +16,7 @@ MODEL: Options = {
         "The static model: SupervisedCP (default), KimCP or NonNegativeCP.",
     ),
     "rank": ("N|auto", "Number of phenotypes. Default 10."),
+    "phenotype_size": ("N", "The most codes in a phenotype. Default 15."),
     "window": ("N|auto", "Steps in a temporal phenotype. Default 3."),
     "distinctness": ("0..1", "From best prediction (0) to phenotypes that share the fewest codes (1)."),
     "similarity": (None, "Let codes that are used alike lend each other weight. On by default for KimCP."),
@@ -34,6 +35,7 @@ MODEL: Options = {
 PREPARATION: Options = {
     "observe": ("24h|48h|stay", "Which events count. Default: 24h with an outcome, stay without."),
     "step": ("1d|6h|event", "Length of one step of the temporal model. Default 1d, or 6h within 24h or 48h."),
+    "running": ("starts|presence", "An order that lasts counts where it starts (default), or on every step."),
     "domains": ("A,B", "Kinds of code to use, such as diagnosis,drug."),
     "max_codes": ("N", "Keep only the most frequent codes."),
     "unit": ("stay|patient", "What one row of the study is."),
@@ -61,6 +63,8 @@ COHORT: Options = {
     "time_unit": ("DURATION", "What 1 stands for where times are plain numbers. Default 1d."),
     "wild_gap": ("DURATION|none", "A lone time this far from the rest of its stay is a mistake."),
     "encoding": ("NAME", "Encoding of text files. Default UTF-8."),
+    "missing": ("TEXT,...", "Further cells that mean no value, such as ? or -1."),
+    "accept_missing": ("A,B", "Apply a model although the data lacks these tables or domains."),
     "seed": ("N", "Seed of every random choice. Default 0."),
     "jobs": ("N", "Threads. Default: every core."),
 }

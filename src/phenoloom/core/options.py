@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 
 @dataclass(frozen=True)
@@ -13,6 +14,7 @@ class DataOptions:
     outcome: str | None = None
     observe: str | None = None
     step: str | None = None  # None prepares a static cohort
+    running: Literal["starts", "presence"] | None = None  # how the steps show an order that lasts
     domains: tuple[str, ...] = ()
     min_patients: int = 11
     max_codes: int | None = None
@@ -30,6 +32,8 @@ class DataOptions:
     group: Mapping[str, str] = field(default_factory=dict)  # domain -> grouping
     date_order: str | None = None  # "dmy" or "mdy"
     encoding: str | None = None
+    missing: tuple[str, ...] = ()  # further cells that mean no value
+    accept_missing: tuple[str, ...] = ()  # tables or domains that a saved model may be applied without
     seed: int = 0
     time_unit: str | None = None  # what 1 stands for where times are plain numbers; "1d" if not given
 

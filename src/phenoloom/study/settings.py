@@ -16,6 +16,7 @@ from phenoloom.core.options import DataOptions
 
 _LIMITS = {
     "rank": (1, 1000),
+    "phenotype_size": (2, 1000),
     "window": (1, 100),
     "max_gap": (0, 100),
     "folds": (2, 50),
@@ -28,11 +29,22 @@ _LIMITS = {
 }
 # The settings that only some estimators take.
 OWN_SETTINGS = {
-    "supervised": ("distinctness", "similarity"),
+    "supervised": ("phenotype_size", "distinctness", "similarity"),
     "kim": ("omega", "mu", "similarity"),
     "plain": ("loss",),
-    "temporal": ("step", "window", "max_gap", "learn_lengths", "loss", "background", "distinctness"),
+    "temporal": (
+        "step",
+        "running",
+        "phenotype_size",
+        "window",
+        "max_gap",
+        "learn_lengths",
+        "loss",
+        "background",
+        "distinctness",
+    ),
 }
+_OF_THE_INPUT = ("step", "running", "similarity")  # they shape what `fit` is given
 _MAY_NAME_A_FILE = ("outcome", "index_time", "names")
 WORKED_OUT = ("predicting", "code_map")
 _KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
@@ -45,6 +57,7 @@ class Settings(DataOptions):
     model: Literal["static", "temporal"] = "static"
     estimator: Literal["supervised", "kim", "plain"] | None = None
     rank: int | Literal["auto"] | None = None
+    phenotype_size: int | None = None
     distinctness: float | None = None
     similarity: bool | None = None
     omega: float | None = None
@@ -77,6 +90,7 @@ class Settings(DataOptions):
             whole = replace(
                 shared,
                 step=self.step or ("6h" if short else "1d"),
+                running=self.running or "starts",
                 window=self.window or 3,
                 max_gap=self.max_gap or 0,
                 learn_lengths=bool(self.learn_lengths),
@@ -99,6 +113,14 @@ class Settings(DataOptions):
                     if name in names
                 ]
                 raise InputError(f"--{name.replace('_', '-')} needs {' or '.join(takers)}")
+
+    def estimator_parameters(self) -> dict[str, Any]:
+        """The arguments of the estimator's constructor. Its own defaults stand for what was not set."""
+        own = {name: getattr(self, name) for name in OWN_SETTINGS[self.estimator or "temporal"]}
+        given = {
+            name: value for name, value in own.items() if value is not None and name not in _OF_THE_INPUT
+        }
+        return given | {"n_components": self.rank, "random_state": self.seed, "n_jobs": self.jobs}
 
     @property
     def data_options(self) -> DataOptions:
