@@ -64,3 +64,8 @@ def test_a_faulty_file_is_named_with_its_line(tmp_path):
     (tmp_path / "s.toml").write_text("seed = 1\nrank = auto\n")
     with pytest.raises(InputError, match=r"s\.toml.*line 2"):
         Settings.gather(tmp_path / "s.toml")
+
+
+def test_the_preset_has_the_weights_of_the_paper():
+    assert [Settings(preset="kim2017", mu=mu).completed().mu for mu in (None, 0)] == [1000, 0]
+    assert Settings(preset="kim2017", estimator="supervised").completed().mu is None

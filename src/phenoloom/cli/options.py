@@ -21,7 +21,10 @@ MODEL: Options = {
     "distinctness": ("0..1", "From best prediction (0) to phenotypes that share the fewest codes (1)."),
     "similarity": (None, "Let codes that are used alike lend each other weight. On by default for KimCP."),
     "omega": ("WEIGHT", "KimCP's weight of supervision. Default 1; 0 turns it off."),
-    "mu": ("WEIGHT", "KimCP's weight of similarity. Default: scaled to the data; the paper's is 1000."),
+    "mu": (
+        "WEIGHT",
+        "KimCP's weight of similarity. Default: scaled to the data; with --preset kim2017, 1000.",
+    ),
     "max_gap": ("N", "Idle steps allowed inside an occurrence of a temporal phenotype. Default 0."),
     "learn_lengths": (None, "Let each temporal phenotype learn its length, up to --window."),
     "loss": (

@@ -1,6 +1,6 @@
 """The stays under study, their events, and the account of what was left out."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -29,6 +29,15 @@ class Flow:
     rows_dropped: dict[str, int]
     rows_adjusted: dict[str, int]  # rows that were kept under a stated rule, such as an end before its start
     stay_notes: dict[str, int]  # kept stays that deserve a mention, such as those of a site with no drugs
+    # As in `Records`. The names of unread files may name patients, so they are for the terminal alone.
+    tables: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    absent: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    unread: dict[str, str] = field(default_factory=dict)
+    row_types: dict[str, int] = field(default_factory=dict)
+    cleaned: dict[str, int] = field(default_factory=dict)
+    # What the data says against the design. A fault stops a study, and a caution is shown with its result.
+    faults: tuple[str, ...] = ()
+    cautions: tuple[str, ...] = ()
 
     @property
     def rows_kept(self) -> int:
@@ -42,7 +51,9 @@ class Events:
     offsets: np.ndarray
     code: np.ndarray  # positions in the cohort's vocabulary
     first_step: np.ndarray  # 0 in a static cohort
-    last_step: np.ndarray  # inclusive
+    last_step: (
+        np.ndarray
+    )  # inclusive; `first_step - 1` for an event with no time of its own, which covers no step
 
     def take(self, rows: np.ndarray) -> "Events":
         if 16 * len(rows) < len(self.offsets) or not (np.diff(rows) > 0).all():
@@ -77,12 +88,20 @@ class Cohort:
     flow: Flow
     options: DataOptions  # with every default filled in
     true_rate: float | None = None  # the outcome's rate before sampling, if stays were sampled by outcome
+    unsent_by_domain: dict[str, np.ndarray] = field(default_factory=dict)  # see `unsent`
 
     def __len__(self) -> int:
         return self.stays.num_rows
 
     def take(self, rows: np.ndarray) -> "Cohort":
-        return replace(self, stays=self.stays.take(rows), events=self.events.take(rows))
+        unsent = {domain: marked[rows] for domain, marked in self.unsent_by_domain.items()}
+        return replace(
+            self, stays=self.stays.take(rows), events=self.events.take(rows), unsent_by_domain=unsent
+        )
+
+    def unsent(self, domain: str) -> np.ndarray:
+        """Whether each stay's site sends no records of `domain`, so that its codes are missing, not absent."""
+        return self.unsent_by_domain.get(domain, np.zeros(len(self), dtype=bool))
 
     @property
     def outcome(self) -> np.ndarray:

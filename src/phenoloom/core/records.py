@@ -23,7 +23,8 @@ class RawCode(NamedTuple):
     """A code as the source has it.
 
     `part` is the name by which `--domains` selects it. `timing` is "static" for a standing fact,
-    "discharge" for a code that exists only once its stay is over, and otherwise empty.
+    "discharge" for a code that exists only once its stay is over, "summary" for the worst value of a period,
+    and otherwise empty.
     """
 
     part: str
@@ -85,3 +86,9 @@ class Records:
     outcomes: Anchors | None = None
     index: Anchors | None = None
     maps: dict[str, dict[str, str]] = field(default_factory=dict)  # a user's groups, by domain and code
+    tables: dict[str, tuple[str, ...]] = field(default_factory=dict)  # those that fed each part
+    absent: dict[str, tuple[str, ...]] = field(default_factory=dict)  # those that a wanted part lacks
+    unread: dict[str, str] = field(default_factory=dict)  # why each file or table was not read
+    notes: Counter[str] = field(default_factory=Counter)  # counts of stays, such as contradictions settled
+    row_types: Counter[str] = field(default_factory=Counter)  # rows read, by their type of record
+    cleaned: Counter[str] = field(default_factory=Counter)  # cells that were read under a stated rule

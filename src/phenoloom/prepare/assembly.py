@@ -21,6 +21,9 @@ from phenoloom.prepare.spans import gives_outcome_away
 from phenoloom.prepare.stays import find_stays
 from phenoloom.prepare.steps import check_steps, ordered_events, step_bounds
 
+# A site sends no records of a domain if chance would so rarely leave all of its stays without any.
+MAX_CHANCE_OF_NO_RECORDS = 0.05
+
 
 def assemble(records: Records, plan: Plan, given: DataOptions) -> Cohort:
     """`given` holds the options before `plan` filled them in. Empties `records.batches`, to free them."""
@@ -65,10 +68,23 @@ def assemble(records: Records, plan: Plan, given: DataOptions) -> Cohort:
         index_time=plan.options.outcome if closes and records.outcomes is records.index else given.index_time,
     )
     rows_read = int(counts.sum()) + records.dropped.total() + placer.adjusted[COUNTED_AGAIN]
-    flow = Flow(records.source, selection.stages, rows_read, _by_size(dropped), _by_size(placer.adjusted), {})
+    flow = Flow(
+        records.source,
+        selection.stages,
+        rows_read,
+        _by_size(dropped),
+        _by_size(placer.adjusted),
+        {},
+        tables=records.tables,
+        absent=records.absent,
+        unread=records.unread,
+        row_types=_by_size(records.row_types),
+        cleaned=_by_size(records.cleaned),
+    )
     cohort = Cohort(_public(table, steps, plan), events, grouping.codes, flow, options, selection.true_rate)
+    cohort = replace(cohort, unsent_by_domain=_unsent(cohort))
     notes |= _notes(cohort, table, plan, closes)
-    return replace(cohort, flow=replace(flow, stay_notes=_by_size(Counter(notes))))
+    return replace(cohort, flow=replace(flow, stay_notes=_by_size(records.notes + Counter(notes))))
 
 
 def _check_clock(records: Records, plan: Plan) -> None:
@@ -141,13 +157,25 @@ def _notes(cohort: Cohort, table: pa.Table, plan: Plan, closes: bool) -> dict[st
     if plan.predicting and plan.observe and not closes:
         silent = flags(table["end"].is_null()) & (times(table, "last") - times(table, "start") < plan.observe)
         notes["no discharge time and no event after the window: may have ended inside it"] = int(silent.sum())
-    if table["site"].null_count < len(table):
-        sites = table["site"].combine_chunks().dictionary_encode()
-        site, offsets = sites.indices.fill_null(len(sites.dictionary)).to_numpy(), cohort.events.offsets
-        filled = np.diff(offsets) > 0
-        for domain in dict.fromkeys(cohort.codes.domains):
-            inside = (np.array(cohort.codes.domains) == domain)[cohort.events.code]
-            sending = np.zeros(len(sites.dictionary) + 1, dtype=bool)
-            sending[site[filled][np.logical_or.reduceat(inside, offsets[:-1][filled])]] = True
-            notes[f"at a site with no {domain} records: missing, not absent"] = int((~sending[site]).sum())
+    for domain, unsent in cohort.unsent_by_domain.items():
+        notes[f"at a site with no {domain} records: missing, not absent"] = int(unsent.sum())
     return notes
+
+
+def _unsent(cohort: Cohort) -> dict[str, np.ndarray]:
+    """For each domain that some site does not send, the stays of those sites."""
+    lacking = {domain.casefold() for domain in cohort.options.accept_missing} - set(cohort.codes.domains)
+    unsent = {domain: np.ones(len(cohort), dtype=bool) for domain in sorted(lacking)}
+    if cohort.stays["site"].null_count == len(cohort):
+        return unsent
+    sites = cohort.stays["site"].combine_chunks().dictionary_encode()
+    site, offsets = sites.indices.fill_null(len(sites.dictionary)).to_numpy(), cohort.events.offsets
+    filled, sizes = np.diff(offsets) > 0, np.bincount(site)
+    for domain in dict.fromkeys(cohort.codes.domains):
+        inside = (np.array(cohort.codes.domains) == domain)[cohort.events.code]
+        holders = site[filled][np.logical_or.reduceat(inside, offsets[:-1][filled])]
+        sending = np.bincount(holders, minlength=len(sizes)) > 0
+        share = len(holders) / sizes[sending].sum()
+        if (silent := ~sending & ((1 - share) ** sizes < MAX_CHANCE_OF_NO_RECORDS)).any():
+            unsent[domain] = silent[site]
+    return unsent

@@ -38,7 +38,8 @@ def own_outcome(table: pa.Table, patient: np.ndarray, records: Records, plan: Pl
     """`table` with an outcome that its times give, or that the source has only for patients."""
     computed = None if records.outcomes else re.fullmatch(COMPUTED_OUTCOME, plan.options.outcome or "")
     if not computed:
-        if records.patients is None or table["outcome"].null_count < len(table):
+        of_stays = records.stays is not None and "outcome" in records.stays.column_names
+        if records.patients is None or of_stays or table["outcome"].null_count < len(table):
             return table
         patients = with_nulls(records.patients)
         return put(

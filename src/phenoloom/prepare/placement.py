@@ -15,8 +15,9 @@ from phenoloom.prepare.spans import closing, overlaps
 from phenoloom.prepare.stays import Stays
 
 COUNTED_AGAIN = "in several stays or windows: read once for each"
-_STATIC, _DISCHARGE = 1, 2
-_TIMINGS = {"static": _STATIC, "discharge": _DISCHARGE}
+UNTIMED = -1  # the `until` of a row with no time of its own, where a model sees only starts
+_STATIC, _DISCHARGE, _SUMMARY = 1, 2, 3
+_TIMINGS = {"static": _STATIC, "discharge": _DISCHARGE, "summary": _SUMMARY}
 
 
 @dataclass(frozen=True)
@@ -118,15 +119,27 @@ class Placer:
         begin = _elapsed(
             np.where(timed, time, start), start, None if rows.dated is None else rows.dated[at][kept]
         )
-        if end is None or rows.end_dated is None or not self._plan.step:
-            return Placed(self._kept_as[stay], code, begin, None)
-        end, dated = end[kept], rows.end_dated[at][kept]
+        until = None
+        if end is not None and rows.end_dated is not None and self._plan.step:
+            until = self._until(stay, time, begin, end[kept], rows.end_dated[at][kept])
+        if self._plan.options.running == "starts":
+            timeless = np.isin(self._timing, (_STATIC, _SUMMARY))[code]
+            timeless |= True if rows.time is None else rows.time[at][kept] == NO_TIME
+            if timeless.any():
+                until = np.where(timeless, UNTIMED, begin if until is None else until)
+        return Placed(self._kept_as[stay], code, begin, until)
+
+    def _until(
+        self, stay: np.ndarray, time: np.ndarray, begin: np.ndarray, end: np.ndarray, dated: np.ndarray
+    ) -> np.ndarray:
+        """When each kept row ends, counted from the start of its stay."""
+        start, timed = self._start[stay], time != NO_TIME
         backwards = (end != NO_TIME) & (end + dated * (DAY - 1) < time)
         self._adjust("ends before it starts: only its first step counts", backwards)
         self._adjust("no end: runs until the stay or the window ends", end == NEVER)
-        endless = (end == NEVER) | ((end > self._last[stay] + YEAR) & (close is None))
+        endless = (end == NEVER) | ((end > self._last[stay] + YEAR) & (self._close is None))
         until = np.maximum(_elapsed(np.where(timed & (end != NO_TIME), end, start), start, dated), begin)
-        return Placed(self._kept_as[stay], code, begin, np.where(endless, NEVER, until))
+        return np.where(endless, NEVER, until)
 
     def _row_times(self, rows: Rows, timing: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """When each row happened, the latest that this can have been, and when it was entered."""

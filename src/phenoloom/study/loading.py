@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from phenoloom.core.cohort import Cohort
+from phenoloom.core.errors import InputError
 from phenoloom.core.options import DataOptions
 from phenoloom.prepare.assembly import assemble
 from phenoloom.prepare.plan import make_plan
@@ -14,11 +15,16 @@ from phenoloom.sources.opening import open_records
 
 
 def load_cohort(
-    data: Any, options: DataOptions, *, progress: Callable[[str, float], None] | None = None
+    data: Any,
+    options: DataOptions,
+    *,
+    progress: Callable[[str, float], None] | None = None,
+    strict: bool = True,
 ) -> Cohort:
     """Read and prepare `data`. `progress` is called with a task's name and the share of it that is done.
 
     The cohort's own `options` have every default filled in, and prepare other data in the same way.
+    A design that the data contradicts is an error or, if not `strict`, is listed in `flow.faults`.
     """
     plan = make_plan(options)
     given = replace(plan.options, predicting=options.predicting)
@@ -28,6 +34,8 @@ def load_cohort(
         cohort = assemble(records, plan, given)
     if progress:
         progress("Preparing the cohort", 1.0)
+    if strict and cohort.flow.faults:
+        raise InputError(cohort.flow.faults[0])
     return cohort
 
 

@@ -101,6 +101,9 @@ class Settings(DataOptions):
             whole = replace(shared, estimator=self.estimator or ("kim" if self.preset else "supervised"))
             if whole.estimator != "plain" and self.similarity is None:
                 whole = replace(whole, similarity=whole.estimator == "kim")
+            if self.preset and whole.estimator == "kim":  # the paper's weights
+                omega, mu = 1.0 if self.omega is None else self.omega, 1000.0 if self.mu is None else self.mu
+                whole = replace(whole, omega=omega, mu=mu)
         whole._refuse_misplaced()
         return whole
 
