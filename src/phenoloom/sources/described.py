@@ -11,7 +11,15 @@ import pyarrow.compute as pc
 from phenoloom.core.errors import InputError
 from phenoloom.core.options import DataOptions
 from phenoloom.core.records import Anchors, RawCode, Records
-from phenoloom.sources.description import ROW_FIELDS, STAY_FIELDS, Description, finding_sql, milder_findings
+from phenoloom.sources.description import (
+    IMPOSSIBLE,
+    NORMAL,
+    ROW_FIELDS,
+    STAY_FIELDS,
+    Description,
+    finding_sql,
+    milder_findings,
+)
 from phenoloom.sources.scan import Scanner, closing_time
 from phenoloom.sources.session import literal, name, plain_name, reading
 from phenoloom.sources.stores import Store, Table
@@ -121,14 +129,12 @@ class DescribedSource:
             table = replace(table, query=f'SELECT *, {finding} AS "the finding" FROM ({table.query})')
             # Most rows are normal or not graded, and their ids and times need not be parsed.
             for key in fields.keys() & {"patient_id", "stay_id", "time", "known"}:
-                fields[key] = f"""CASE WHEN "the finding" <> 'normal' THEN {fields[key]} END"""
+                fields[key] = f"""CASE WHEN "the finding" <> {literal(NORMAL)} THEN {fields[key]} END"""
             fields["code"] = '"the finding"'
 
         def judge(raw: RawCode, reason: str) -> tuple[RawCode, str]:
-            if "measures" in entry and raw.code in ("", "normal"):
-                return raw, reason or (
-                    "a normal value" if raw.code else "no value, or a test that is not graded"
-                )
+            if "measures" in entry and raw.code in ("", NORMAL, IMPOSSIBLE):
+                return raw, reason or raw.code or "no value, or a test that is not graded"
             raw = raw._replace(part=_part(entry)) if "domain" in entry else raw
             return raw, reason or ("" if raw.part in parts else "a domain that is not used")
 

@@ -14,6 +14,7 @@ from phenoloom.core.errors import InputError
 from phenoloom.sources.session import literal, plain_name
 
 BUILT_IN = ("eicu", "mimic-iii", "mimic-iv", "omop", "meds")
+NORMAL, IMPOSSIBLE = "a normal value", "an impossible value"  # in place of a finding
 ROW_FIELDS = (
     "patient_id",
     "stay_id",
@@ -163,8 +164,13 @@ def _library(stem: str) -> dict[str, Any]:
     return tomllib.loads(_shipped(stem))
 
 
+def _grades(measure: str) -> list[tuple[str, str]]:
+    """The tests of a measure with their findings, the gravest first."""
+    return [item for item in _library("findings")[measure].items() if item[0] != "possible"]
+
+
 def finding_sql(measures: Mapping[str, Any], wide: bool) -> str:
-    """SQL for the gravest finding of a row: "normal", or null if it measures none of `measures`.
+    """SQL for the gravest finding of a row, `NORMAL` or `IMPOSSIBLE`; null if it measures none of `measures`.
 
     A wide row holds several measures, and becomes one row for each.
     """
@@ -172,9 +178,11 @@ def finding_sql(measures: Mapping[str, Any], wide: bool) -> str:
     for measure, given in measures.items():
         value = given if isinstance(given, str) else given["value"]
         where = f"({value}) IS NOT NULL" if isinstance(given, str) else given["where"]
-        grades = _library("findings")[measure].items()
-        bands = " ".join(f"WHEN ({value}) {test} THEN {literal(text)}" for test, text in grades)
-        cases.append(f"WHEN {where} THEN CASE {bands} WHEN ({value}) IS NOT NULL THEN 'normal' END")
+        tests = [*_grades(measure), ("IS NOT NULL", NORMAL)]
+        if limits := _library("findings")[measure].get("possible"):
+            tests.insert(0, (f"NOT BETWEEN {limits[0]} AND {limits[1]}", IMPOSSIBLE))
+        bands = " ".join(f"WHEN ({value}) {test} THEN {literal(text)}" for test, text in tests)
+        cases.append(f"WHEN {where} THEN CASE {bands} END")
     if wide:
         return f"unnest([{', '.join(f'CASE {case} END' for case in cases)}])"
     return f"CASE {' '.join(cases)} END"
@@ -184,7 +192,7 @@ def finding_sql(measures: Mapping[str, Any], wide: bool) -> str:
 def milder_findings() -> dict[str, list[str]]:
     """For each finding, those that follow from it: a coma is also impaired consciousness."""
     milder = {}
-    for grades in map(dict.items, _library("findings").values()):
+    for grades in map(_grades, _library("findings")):
         for i, (test, text) in enumerate(grades, start=1):
-            milder[text] = [other for side, other in list(grades)[i:] if side[0] == test[0]]
+            milder[text] = [other for side, other in grades[i:] if side[0] == test[0]]
     return milder
