@@ -1,7 +1,7 @@
 """The sparse patients x codes x steps tensor, with stays of any length."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,9 @@ class Sequences:
 
     Entries are sorted by code, then step. An entry whose value is NaN is a cell that was not observed;
     one whose code is `WHOLE_STEP` hides every code of its step.
+
+    With `durations`, an entry is the start of an order that runs for that many steps. `untimed` holds what has
+    no time of its own, such as age, each at the step from which it is known. It enters no phenotype.
     """
 
     WHOLE_STEP = -1
@@ -27,6 +30,8 @@ class Sequences:
     values: np.ndarray
     lengths: np.ndarray
     n_codes: int
+    durations: np.ndarray | None = None
+    untimed: "Sequences | None" = None
 
     @classmethod
     def from_events(
@@ -145,10 +150,43 @@ class Sequences:
         """Each stay up to `n_steps` steps."""
         lengths = np.minimum(self.lengths, n_steps).astype(np.int32)
         kept = np.flatnonzero(self.steps < self._for_each_entry(lengths))
-        offsets = np.searchsorted(kept, self.offsets)
+        early = self._entries_at(kept, np.searchsorted(kept, self.offsets), lengths)
+        if early.durations is not None:
+            np.minimum(early.durations, early._for_each_entry(lengths) - early.steps, out=early.durations)
+        return early if self.untimed is None else replace(early, untimed=self.untimed.first(n_steps))
+
+    def starts(self) -> "Sequences":
+        """Only the first step of each run of a code, with `durations`. A repeat on the next step is the same run."""
+        if self.durations is not None:
+            return self
+        events = self.values > 0
+        continues = np.zeros(len(events), dtype=bool)
+        continues[1:] = events[1:] & events[:-1] & (np.diff(self.steps) == 1) & (np.diff(self.codes) == 0)
+        continues[self.offsets[self.offsets < len(events)]] = False
+        kept = np.flatnonzero(~continues)
+        firsts = self._entries_at(kept, np.searchsorted(kept, self.offsets), self.lengths)
+        durations = np.diff(kept, append=len(events)).astype(np.int32)
+        return replace(firsts, durations=durations, untimed=self.untimed)
+
+    def _entries_at(self, at: np.ndarray, offsets: np.ndarray, lengths: np.ndarray) -> "Sequences":
+        durations = None if self.durations is None else self.durations[at]
         return Sequences(
-            offsets, self.codes[kept], self.steps[kept], self.values[kept], lengths, self.n_codes
+            offsets, self.codes[at], self.steps[at], self.values[at], lengths, self.n_codes, durations
         )
+
+    def by_step(self) -> sparse.csr_array:
+        """(all steps of all stays, codes): 1 for each event."""
+        events, slots = self.values > 0, offsets_of(self.lengths)
+        cells = (self._for_each_entry(slots[:-1]) + self.steps)[events], self.codes[events]
+        return sparse.csr_array((np.ones(len(cells[0]), np.float32), cells), (slots[-1], self.n_codes))
+
+    def running_at_end(self) -> np.ndarray:
+        """(stays, codes): whether each code is present on the stay's last step, wherever it started."""
+        ends = self.steps + (1 if self.durations is None else self.durations)
+        chosen = np.flatnonzero((ends >= self._for_each_entry(self.lengths)) & (self.values > 0))
+        running = np.zeros((len(self), self.n_codes), dtype=bool)
+        running[owners_at(self.offsets, chosen), self.codes[chosen]] = True
+        return running
 
     def at(self, stays: np.ndarray, codes: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """The values of single cells: NaN where hidden, and 0 where empty or outside the stay."""
@@ -191,9 +229,8 @@ class Sequences:
     def __getitem__(self, key: object) -> "Sequences":
         rows = as_rows(key, len(self))
         offsets, at = take_rows(self.offsets, rows)
-        return Sequences(
-            offsets, self.codes[at], self.steps[at], self.values[at], self.lengths[rows], self.n_codes
-        )
+        chosen = self._entries_at(at, offsets, self.lengths[rows])
+        return chosen if self.untimed is None else replace(chosen, untimed=self.untimed[rows])
 
     def __repr__(self) -> str:
         return f"Sequences({len(self)} stays, {self.n_codes} codes, {int((self.values > 0).sum())} events)"

@@ -86,13 +86,16 @@ def ordered_events(
         if not plan.options.step:
             continue
         begin, own = rows.begin[order], sizes[low:high]
+        until = None if rows.until is None else rows.until[order]
         if plan.step:
-            until = None if rows.until is None else rows.until[order]
             covered = _covered(begin, until, own, steps[low:high], most[low:high], plan)
         else:
             covered = _moments(begin, own, steps[low:high])
         first[into], last[into] = covered
-        cells += int((covered[1] - covered[0]).sum())
+        if until is not None:  # an event with no time of its own covers no step
+            last[into] = np.where(until < 0, covered[0] - 1, covered[1])
+        if plan.options.running != "starts":
+            cells += int((covered[1] - covered[0]).sum())
     if cells > MAX_CELLS:
         raise InputError(
             f"the events cover {cells:,} steps, and the limit is {MAX_CELLS:,}; give a longer --step"
@@ -140,6 +143,7 @@ def _covered(
     starts, filled, final = offsets_of(sizes)[:-1][sizes > 0], sizes > 0, np.repeat(most - 1, sizes)
     first = last = np.minimum(begin // plan.step, final)
     if until is not None:
+        until = np.maximum(until, begin)
         # In a window, an order with no stop runs as long as one whose stop lies after it.
         last = np.where(
             until == NEVER, final if plan.observe else first, np.minimum(until // plan.step, final)

@@ -88,28 +88,64 @@ def to_matrices(cohort: Cohort, vocabulary: Vocabulary) -> dict[str, sparse.csr_
 
 
 def to_sequences(cohort: Cohort, vocabulary: Vocabulary) -> Sequences:
-    """Stays x codes x steps, with 1 on every step that an event covers."""
+    """Stays x codes x steps, with 1 where an order starts, or on every step that it covers: see `running`.
+
+    Events that have no time of their own cover no step, and go into `untimed`.
+    """
     position = vocabulary.locate(cohort.codes)
     lengths = cohort.stays["steps"].to_numpy().astype(np.int32)
+    as_starts = cohort.options.running == "starts"
     # A cell's key holds its stay, code and step in separate bits, so that one sort orders all three.
     step_bits, code_bits = int(lengths.max(initial=1)).bit_length(), len(vocabulary).bit_length()
-    sizes, codes, steps = [], [], []
+
+    def unpacked(cells: np.ndarray, n_stays: int) -> tuple[np.ndarray, ...]:
+        sizes = np.diff(np.searchsorted(cells, np.arange(n_stays + 1) << (code_bits + step_bits)))
+        codes, steps = (cells >> step_bits) & (2**code_bits - 1), cells & (2**step_bits - 1)
+        return sizes, codes.astype(np.uint16), steps.astype(np.uint16)
+
+    def joined(pieces: list[tuple[np.ndarray, ...]]) -> Sequences:
+        sizes, codes, steps = (np.concatenate(part, dtype=np.int32) for part in zip(*pieces, strict=True))
+        pieces.clear()
+        ones = np.ones(len(codes), dtype=np.float32)
+        return Sequences(offsets_of(sizes), codes, steps, ones, lengths, len(vocabulary))
+
+    timed, untimed, durations = [], [], []
     for events in _in_pieces(cohort.events):
-        code = position[events.code]
+        code, n_stays = position[events.code], len(events.offsets) - 1
         cells = (((owners(events.offsets) << code_bits) + code) << step_bits) + events.first_step
-        covered = np.where(code >= 0, events.last_step - events.first_step + 1, 0)
-        cells = runs(cells, covered) if covered.max(initial=0) > 1 else cells[code >= 0]
-        cells.sort()
-        cells = cells[np.diff(cells, prepend=-1) > 0]
-        sizes.append(
-            np.diff(np.searchsorted(cells, np.arange(len(events.offsets)) << (code_bits + step_bits)))
-        )
-        codes.append(((cells >> step_bits) & (2**code_bits - 1)).astype(np.uint16))
-        steps.append((cells & (2**step_bits - 1)).astype(np.uint16))
-    offsets = offsets_of(np.concatenate(sizes))
-    code, step = (np.concatenate(pieces, dtype=np.int32) for pieces in (codes, steps))
-    del codes, steps
-    return Sequences(offsets, code, step, np.ones(offsets[-1], dtype=np.float32), lengths, len(vocabulary))
+        covered = events.last_step - events.first_step + 1
+        untimed.append(unpacked(_distinct(cells[(code >= 0) & (covered == 0)]), n_stays))
+        kept = (code >= 0) & (covered > 0)
+        cells, covered = cells[kept], covered[kept]
+        if as_starts:
+            cells, covered = _merged_runs(cells, covered, step_bits)
+            durations.append(covered.astype(np.uint16))
+        else:
+            cells = _distinct(runs(cells, covered) if covered.max(initial=0) > 1 else cells)
+        timed.append(unpacked(cells, n_stays))
+    facts = joined(untimed)
+    return replace(
+        joined(timed),
+        durations=np.concatenate(durations, dtype=np.int32) if as_starts else None,
+        untimed=facts if len(facts.codes) else None,
+    )
+
+
+def _distinct(cells: np.ndarray) -> np.ndarray:
+    cells.sort()
+    return cells[np.diff(cells, prepend=-1) > 0]
+
+
+def _merged_runs(cells: np.ndarray, covered: np.ndarray, step_bits: int) -> tuple[np.ndarray, np.ndarray]:
+    """The first cell and the length of each run. Orders of one code that overlap or touch are one run.
+
+    No run reaches the next code's first cell, since a stay has fewer than `2**step_bits` steps.
+    """
+    keys = np.sort((cells << step_bits) + covered)
+    cells = keys >> step_bits
+    ends = np.maximum.accumulate(cells + (keys & (2**step_bits - 1)))
+    firsts = np.flatnonzero(cells > np.r_[-1, ends[:-1]][: len(cells)])
+    return cells[firsts], np.maximum.reduceat(ends, firsts) - cells[firsts]
 
 
 def coverage(cohort: Cohort, vocabulary: Vocabulary) -> Coverage:
