@@ -162,7 +162,7 @@ class RiskMixin:
     List this class before `PhenotypeModel`, so that scikit-learn scores the model as a classifier.
     """
 
-    def _risk_features(self, X: Any) -> np.ndarray:
+    def _risk_features(self, X: Any, **inputs: Any) -> np.ndarray:
         raise NotImplementedError
 
     def _fit_head(self, features: np.ndarray, y: np.ndarray) -> None:
@@ -171,12 +171,12 @@ class RiskMixin:
     def _set_head(self, coef: np.ndarray, intercept: float) -> None:
         self.coef_, self.intercept_, self.classes_ = coef, intercept, np.array([0, 1])
 
-    def risk_contributions(self, X: Any) -> np.ndarray:
+    def risk_contributions(self, X: Any, **inputs: Any) -> np.ndarray:
         """What each phenotype adds to each patient's log-odds: (patients, n_components)."""
         check_is_fitted(self)
         if not hasattr(self, "coef_"):
             raise InputError("this model was fitted without an outcome, so it gives no risks: use fit(X, y)")
-        return self._risk_features(X) * self.coef_
+        return self._risk_features(X, **inputs) * self.coef_
 
     def decision_function(self, X: Any, **inputs: Any) -> np.ndarray:
         """The log-odds of the outcome: (patients,)."""

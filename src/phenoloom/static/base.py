@@ -102,7 +102,7 @@ class StaticModel(RiskMixin, PhenotypeModel):
             for count, frequency in zip(counts, self.frequencies_, strict=True)
         ]
 
-    def _risk_features(self, X: Any) -> np.ndarray:
+    def _risk_features(self, X: Any, **inputs: Any) -> np.ndarray:
         X = self._checked(X)
         with Workers(self.n_jobs) as workers:
             return self._memberships(workers, X)

@@ -8,12 +8,13 @@ from phenoloom.core.cohort import Cohort
 from phenoloom.core.vocabulary import Vocabulary
 from phenoloom.evaluate.folds import sample_patients
 from phenoloom.prepare import tensors
+from phenoloom.study.family import Family
 from phenoloom.study.settings import Settings
 
 _STAYS_FOR_SIMILARITY = 20_000
 
 
-class Static:
+class Static(Family):
     largest_typical = np.inf
 
     def tensor(self, cohort: Cohort, vocabulary: Vocabulary) -> Any:
