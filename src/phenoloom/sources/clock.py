@@ -1,47 +1,137 @@
 """Time columns to microseconds. DuckDB reads ISO times; other spellings wait until their table is read."""
 
-from dataclasses import dataclass
-from typing import NoReturn
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from itertools import product
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from phenoloom.core.durations import DAY, SECOND
 from phenoloom.core.errors import InputError
 from phenoloom.core.ragged import offsets_of
 from phenoloom.core.records import NEVER, NO_TIME, ClockKind
+from phenoloom.sources.dates import blank_placeholders, mark_midnights
+from phenoloom.sources.nulls import NUMBER
+from phenoloom.sources.session import Session
 from phenoloom.sources.spellings import Spellings
 from phenoloom.sources.stores import Table
 
-BLANKS = ("", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n", "<na>", "-", ".", "?", "unknown")
+BLANKS = (
+    "",
+    "na",
+    "n/a",
+    "#n/a",
+    "nan",
+    "nat",
+    "null",
+    "(null)",
+    "none",
+    "\\n",
+    "<na>",
+    "-",
+    ".",
+    "?",
+    "unknown",
+)
+_NO_DATE = r"^(0+([-/.]0+[-/.]0+([ T].*)?)?|-?infinity|-1)$"  # such as MySQL's 0000-00-00
+_COMPACT_DATE = r"^((1[789]|2[012])\d\d(0\d|1[012])[0-3]\d|99991231)([012]\d[0-5]\d([0-5]\d)?)?(\.0+)?$"
+# Unix times from 1973 to 2286 lie between these in seconds, and a thousand times higher in each finer unit.
+_MIN_EPOCH, _MAX_EPOCH = 1e8, 1e10
+_JULIAN_EPOCH = 2440587.5  # the day of 1970-01-01, as SQLite's julianday() counts
+_MAX_JULIAN_DISTANCE = 100_000  # days
+# The moment of a prediction is exact: the end of its day would let in what followed it.
+_EXACT_FIELDS = ("prediction_time",)
 
 
 @dataclass
 class Clock:
     """How one source counts time. `unit` is the microseconds in 1, where times are numbers."""
 
-    unit: int
+    unit: int = DAY
     date_order: str | None = None
     kind: ClockKind | None = None
+    unit_given: bool = False
+    cleaned: Counter[str] = field(default_factory=Counter)  # cells that were not read as they stand
 
 
 @dataclass(frozen=True)
-class _Waiting:
-    column: str
-    texts: pa.DictionaryArray
-    rows: np.ndarray  # in the batch
-    rows_before: int
+class _Batch:
+    """One column's times in one batch. `texts` holds the cells that wait to be parsed."""
+
     values: np.ndarray
     dated: np.ndarray
+    texts: pa.DictionaryArray | None
+    rows: np.ndarray | None  # where only some rows of the batch were kept
+    rows_before: int
+
+
+class _Unread:
+    """The distinct texts that wait in one column."""
+
+    def __init__(self, table: Table, column: str, batches: list[_Batch]) -> None:
+        self._table, self._column = table, column.partition("#")[0]
+        self._waiting = [(batch, batch.texts) for batch in batches if batch.texts is not None]
+        spellings = [texts.dictionary for _, texts in self._waiting]
+        distinct = pc.utf8_trim_whitespace(pa.concat_arrays(spellings)).dictionary_encode()
+        offsets = offsets_of(np.array(list(map(len, spellings))))
+        self._positions = np.split(distinct.indices.to_numpy(), offsets[1:-1])
+        self.texts = distinct.dictionary
+
+    def matches(self, pattern: str) -> np.ndarray:
+        return pc.match_substring_regex(self.texts, pattern).to_numpy(zero_copy_only=False)
+
+    def fill(self, values: np.ndarray, dated: np.ndarray) -> None:
+        """Give each row the time of its text."""
+        for (batch, texts), positions in zip(self._waiting, self._positions, strict=True):
+            unread = texts.indices.is_valid().to_numpy(zero_copy_only=False)
+            at = positions[texts.indices.drop_null().to_numpy()]
+            batch.values[unread], batch.dated[unread] = values[at], dated[at]
+
+    def refuse(self, faulty: np.ndarray, fault: str) -> None:
+        """Name the first row whose text is faulty, if one is."""
+        for (batch, texts), positions in zip(self._waiting, self._positions, strict=True):
+            if faulty[positions].any():
+                entry = int(np.argmax(faulty[positions]))
+                row = pc.index(texts.indices, entry).as_py()
+                row = batch.rows_before + int(row if batch.rows is None else batch.rows[row]) + 1
+                text = self.texts[positions[entry]].as_py()[:60]
+                raise InputError(f"{self._table.row(row)}: the {self._column} {text!r} {fault}")
+
+
+@dataclass(frozen=True)
+class _Dates:
+    """A column's texts as dates, under each order of day and month that is allowed."""
+
+    unread: _Unread
+    blank: np.ndarray
+    dated: np.ndarray
+    readings: dict[str, np.ndarray]
+
+    def failures(self, order: str) -> np.ndarray:
+        return (self.readings[order] == NO_TIME) & ~self.blank
 
 
 class TimeReader:
-    """Reads the time columns of one table, batch by batch. The arrays are complete after `settle`."""
+    """Reads the time columns of one table, batch by batch. The arrays are complete after `settle`.
 
-    def __init__(self, clock: Clock, table: Table, types: dict[str, str]) -> None:
-        self._clock, self._table, self._types = clock, table, types
-        self._waiting: list[_Waiting] = []
-        self._kinds: set[ClockKind] = set()
+    `births` are columns in which 1 January 1970 or 1900 is no placeholder.
+    """
+
+    def __init__(
+        self,
+        session: Session,
+        clock: Clock,
+        table: Table,
+        types: dict[str, str],
+        births: Collection[str] = (),
+    ) -> None:
+        self._nulls, self._clock, self._table, self._types = session.nulls, clock, table, types
+        self._births = births
+        self._columns: defaultdict[str, list[_Batch]] = defaultdict(list)
+        self._kinds: dict[str, ClockKind] = {}  # of the columns in which DuckDB read a time
 
     def select(self, query: str, others: list[str], columns: list[str]) -> str:
         """`query` with each time column as its value, whether it is a bare date, and any text left unread."""
@@ -58,8 +148,9 @@ class TimeReader:
         if kind == "VARCHAR":
             # A cast would drop a zone without applying it, so only zoneless shapes take this path.
             iso = (
-                f"{cell} LIKE '____-__-__%' AND (strlen({cell}) IN (10, 16, 19) "
-                f"OR regexp_full_match({cell}, '.{{19}}(\\.[0-9]+Z?|Z)'))"
+                f"CASE strlen({cell}) WHEN 19 THEN {cell} LIKE '____-__-_____:__:__' "
+                f"WHEN 10 THEN {cell} LIKE '____-__-__' WHEN 16 THEN {cell} LIKE '____-__-_____:__' "
+                f"ELSE regexp_full_match({cell}, '....-..-.....:..:..(\\.[0-9]+Z?|Z)') END"
             )
             value = f"CASE WHEN {iso} THEN epoch_us(TRY_CAST({cell} AS TIMESTAMP)) END"
             dated, text = f"strlen({cell}) = 10", f'CASE WHEN "{column} value" IS NULL THEN {cell} END'
@@ -67,6 +158,8 @@ class TimeReader:
             value = f"CASE WHEN isfinite({cell}) THEN epoch_us({cell}::TIMESTAMP) END"
             dated, text = str(kind == "DATE"), "NULL::BOOLEAN"
         else:
+            for number in self._nulls.numbers:
+                cell = f"nullif({cell}, {number})"
             value, dated, text = f"({cell} * {self._clock.unit}::DOUBLE)::BIGINT", "false", "NULL::BOOLEAN"
         return value, dated, text
 
@@ -78,85 +171,119 @@ class TimeReader:
         if kept is not None:
             value, dated, text = (array.take(kept) for array in (value, dated, text))
         if value.null_count < len(value):
-            self._kinds.add(
-                "calendar" if self._types[column].startswith(("VARCHAR", "DATE", "TIME")) else "number"
-            )
+            calendar = self._types[column].startswith(("VARCHAR", "DATE", "TIME"))
+            self._kinds[column] = "calendar" if calendar else "number"
         values = value.fill_null(NO_TIME).to_numpy(zero_copy_only=False, writable=True)
         flags = dated.to_numpy(zero_copy_only=False, writable=True)
         if text.null_count < len(text):
-            rows = np.arange(len(text), dtype=np.int32) if kept is None else kept.astype(np.int32)
-            self._waiting.append(_Waiting(column, text.dictionary_encode(), rows, rows_before, values, flags))
+            self._columns[column].append(_Batch(values, flags, text.dictionary_encode(), kept, rows_before))
+        else:
+            self._columns[column].append(_Batch(values, flags, None, None, rows_before))
         return values, flags
 
-    def settle(self) -> None:
-        """Parse the spellings that waited, now that all of them can vote on the order of day and month."""
-        for kind in sorted(self._kinds):
+    def settle(self, *, by_day: bool = False, groups: Callable[[int], np.ndarray] | None = None) -> None:
+        """Parse the spellings that waited, blank the placeholders, and mark the midnights that are dates.
+
+        With `by_day`, every midnight is one. `groups` gives the domain of each row of the nth batch.
+        """
+        for kind in sorted(self._kinds.values()):
             self._expect(kind)
-        if not self._waiting:
+        waiting = [key for key, own in self._columns.items() if any(each.texts is not None for each in own)]
+        self._fill_dates([dates for column in waiting if (dates := self._parse(column))])
+        if self._clock.kind != "calendar":
             return
-        spellings = pa.concat_arrays([waiting.texts.dictionary for waiting in self._waiting])
-        distinct = pc.utf8_trim_whitespace(spellings).dictionary_encode()
-        offsets = offsets_of(np.array([len(waiting.texts.dictionary) for waiting in self._waiting]))
-        self._positions = np.split(distinct.indices.to_numpy(), offsets[1:-1])
-        values, dated = self._parse(distinct.dictionary)
-        for waiting, positions in zip(self._waiting, self._positions, strict=True):
-            indices = waiting.texts.indices
-            unread = indices.is_valid().to_numpy(zero_copy_only=False)
-            at = positions[indices.drop_null().to_numpy()]
-            waiting.values[unread], waiting.dated[unread] = values[at], dated[at]
-        self._waiting = []
+        values = {column: [batch.values for batch in batches] for column, batches in self._columns.items()}
+        named = Spellings(pa.array(self._nulls.added, pa.string())).read(self._clock.date_order or "dmy")
+        if count := blank_placeholders(values, self._births, named[named != NO_TIME]):
+            self._clock.cleaned["placeholder dates, read as blank"] += count
+        for column, batches in self._columns.items():
+            for batch in batches:
+                np.logical_and(batch.dated, batch.values != NO_TIME, out=batch.dated)
+            if column not in _EXACT_FIELDS:
+                mark_midnights(values[column], [batch.dated for batch in batches], groups, always=by_day)
 
-    def _parse(self, texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-        def matches(pattern: str) -> np.ndarray:
-            return pc.match_substring_regex(texts, pattern).to_numpy(zero_copy_only=False)
+    def _parse(self, column: str) -> _Dates | None:
+        """Fill in a column of numbers. One of dates must wait for the others."""
+        unread = _Unread(self._table, column, self._columns[column])
+        words = pa.array([*BLANKS, *map(str.lower, self._nulls.of_column())])
+        blank = pc.is_in(pc.utf8_lower(unread.texts), words).to_numpy(zero_copy_only=False)
+        number, no_date = unread.matches(f"^{NUMBER}$") & ~blank, unread.matches(_NO_DATE)
+        if number.any():
+            compact = unread.matches(_COMPACT_DATE)
+            dates = compact.any() or self._clock.kind == "calendar"
+            if dates and (compact | no_date)[number].all():
+                number[:] = False
+        if number.any() and 2 * number.sum() >= (~blank).sum() and self._kinds.get(column) != "calendar":
+            unread.refuse(~number & ~blank, "is not a number, as the other times are")
+            unread.fill(self._numbers(unread, number), np.zeros(len(blank), bool))
+            return None
+        blank |= no_date
+        texts = pc.if_else(blank, "", pc.replace_substring_regex(unread.texts, r"^(\d+)\.0+$", r"\1"))
+        spellings = Spellings(texts, whole=column not in self._kinds, past=column in self._births)
+        orders = [self._clock.date_order] if self._clock.date_order else ["dmy", "mdy"]
+        return _Dates(
+            unread, blank, spellings.dated & ~blank, {each: spellings.read(each) for each in orders}
+        )
 
-        blank = pc.is_in(pc.utf8_lower(texts), pa.array(BLANKS)).to_numpy(zero_copy_only=False)
-        number = matches(r"^[-+]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?$")
-        number &= not (matches(r"^(19|2[012])\d\d(0\d|1[012])[0-3]\d$") | ~number).all()  # 20240131
-        if 2 * number.sum() >= max((~blank).sum(), 1) and self._clock.kind != "calendar":
-            self._refuse(~number & ~blank, texts, "is not a number, as the other times are")
-            comma, thousands = matches(","), matches(r"^[-+]?[1-9]\d{0,2},\d{3}$")
-            if not (comma & ~thousands).any():
-                self._refuse(thousands, texts, "could have a decimal comma or a thousands separator")
-            thousands = matches(r"^[-+]?[1-9]\d{0,2}\.\d{3}$")
-            if not (matches(r"\.") & ~thousands).any():  # a program that writes 1.250 also writes 0.250
-                fault = "could have a decimal point or a thousands separator"
-                self._refuse(thousands & matches("0$"), texts, fault)
-            amounts = pc.replace_substring(pc.if_else(number, texts, "0"), ",", ".").cast(pa.float64())
-            scaled = amounts.to_numpy() * self._clock.unit
-            self._refuse(
-                abs(scaled) > NEVER / 4, texts, "is too large; say what 1 means, as in --time-unit 1s"
-            )
-            self._expect("number")
-            return np.where(blank, NO_TIME, scaled.round().astype(np.int64)), np.zeros(len(texts), bool)
-
-        spellings, order = Spellings(texts), self._clock.date_order
-        readings = [spellings.read(each) for each in ([order] if order else ["dmy", "mdy"])]
-        readings.sort(key=lambda values: int((values == NO_TIME).sum()))
-        fault = f"is no date or time with --date-order {order}" if order else "is no date or time"
-        self._refuse((readings[0] == NO_TIME) & ~blank, texts, fault)
-        if ((readings[-1] == NO_TIME) == blank).all():
+    def _fill_dates(self, columns: list[_Dates]) -> None:
+        """All the dates of a table vote on the order of day and month."""
+        if not columns:
+            return
+        failed = {order: sum(each.failures(order).sum() for each in columns) for order in columns[0].readings}
+        best, *others = sorted(failed, key=failed.__getitem__)
+        given = f" with --date-order {best}" if self._clock.date_order else ""
+        for dates in columns:
+            fault = f"is no date or time{given}; if it stands for no value, name it with --missing"
+            dates.unread.refuse(dates.failures(best), fault)
+        for dates, other in product(columns, (order for order in others if not failed[order])):
             fault = "could have the day or the month first; give --date-order dmy or --date-order mdy"
-            self._refuse(readings[0] != readings[-1], texts, fault)
-        if not blank.all():
+            dates.unread.refuse(dates.readings[best] != dates.readings[other], fault)
+        for dates in columns:
+            dates.unread.fill(dates.readings[best], dates.dated)
+            if not dates.blank.all():
+                self._expect("calendar")
+
+    def _numbers(self, unread: _Unread, number: np.ndarray) -> np.ndarray:
+        comma, thousands = unread.matches(","), unread.matches(r"^[-+]?[1-9]\d{0,2},\d{3}$")
+        if not (comma & ~thousands).any():
+            unread.refuse(thousands, "could have a decimal comma or a thousands separator")
+        thousands = unread.matches(r"^[-+]?[1-9]\d{0,2}\.\d{3}$")
+        if not (unread.matches(r"\.") & ~thousands).any():  # a program that writes 1.250 also writes 0.250
+            fault = "could have a decimal point or a thousands separator"
+            unread.refuse(thousands & unread.matches("0$"), fault)
+        texts = pc.replace_substring(pc.if_else(number, unread.texts, "0"), ",", ".")
+        amounts = texts.cast(pa.float64()).to_numpy()
+        if (times := self._as_epochs(amounts, number)) is not None:
             self._expect("calendar")
-        return readings[0], spellings.dated & ~blank
+        elif self._clock.kind == "calendar":
+            fault = "is a number among dates; if it counts days from 1970-01-01, give --time-unit 1d"
+            unread.refuse(number, fault)
+        if times is None:
+            times = amounts * self._clock.unit
+            self._expect("number")
+        unread.refuse(abs(times) > NEVER / 4, "is too large; say what 1 means, as in --time-unit 1s")
+        return np.where(number, times.round().astype(np.int64), NO_TIME)
+
+    def _as_epochs(self, amounts: np.ndarray, number: np.ndarray) -> np.ndarray | None:
+        """Microseconds since 1970, if the numbers are moments on the calendar and not offsets."""
+        clock, sizes = self._clock, abs(amounts[number & (amounts != 0)])
+        calendar = clock.kind == "calendar"
+        if clock.kind in ("number", "stay") or not len(sizes):
+            return None
+        usual = np.median(sizes)
+        if calendar and abs(usual - _JULIAN_EPOCH) < _MAX_JULIAN_DISTANCE:
+            return ((amounts - _JULIAN_EPOCH) * (DAY / 1000)).round() * 1000 * (amounts != 0)
+        if clock.unit_given and calendar:
+            return amounts * clock.unit
+        for unit in SECOND, SECOND / 1000, 1, 1 / 1000:
+            if _MIN_EPOCH <= usual * unit / SECOND < _MAX_EPOCH and (
+                unit == clock.unit or not clock.unit_given
+            ):
+                return amounts * unit
+        return None
 
     def _expect(self, kind: ClockKind) -> None:
         known = self._clock.kind = self._clock.kind or kind
         if (known == "calendar") != (kind == "calendar"):
             here, there = ("dates", "plain numbers")[:: 1 if kind == "calendar" else -1]
             raise InputError(f"{self._table.place} has {here} as times, but the other times are {there}")
-
-    def _refuse(self, faulty: np.ndarray, texts: pa.Array, fault: str) -> None:
-        if faulty.any():
-            self._name_first(faulty, texts, fault)
-
-    def _name_first(self, faulty: np.ndarray, texts: pa.Array, fault: str) -> NoReturn:
-        waiting, positions = next(
-            pair for pair in zip(self._waiting, self._positions, strict=True) if faulty[pair[1]].any()
-        )
-        entry = int(np.argmax(faulty[positions]))
-        row = waiting.rows_before + int(waiting.rows[pc.index(waiting.texts.indices, entry).as_py()]) + 1
-        text = texts[positions[entry]].as_py()[:60]
-        raise InputError(f"{self._table.row(row)}: the {waiting.column} {text!r} {fault}")

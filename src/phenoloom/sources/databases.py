@@ -4,6 +4,7 @@ import re
 import sqlite3
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -17,13 +18,27 @@ from phenoloom.sources.stores import Entry, Store, Table, as_table, text_column
 
 DATABASE_FILES = (".duckdb", ".ddb", ".sqlite", ".sqlite3", ".db")
 _URL = re.compile(r"([a-z][a-z0-9]+)(?:\+\w+)?://(.*)", re.IGNORECASE | re.DOTALL)
-_LISTING = (
-    "SELECT table_schema::text, table_name::text FROM information_schema.tables "
-    "WHERE table_schema NOT IN ('pg_catalog', 'information_schema')"
-)
-# A database's tables as (schema, name), and a function that gives one of them a name in our session.
-# That function is told which columns will be used, or None to fetch no rows.
-Listing = tuple[list[tuple[str, str]], Callable[[str, str, Collection[str] | None], str]]
+# Materialized views are not in information_schema, and a partition's rows are also its parent's.
+_POSTGRESQL_TABLES = """SELECT nspname::text, relname::text FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
+    WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND nspname !~ '^pg_|^information_schema$'
+    AND has_schema_privilege(n.oid, 'USAGE') AND has_any_column_privilege(pg_class.oid, 'SELECT')"""
+_POSTGRESQL_PARENTS = """SELECT cn.nspname::text, c.relname::text, pn.nspname::text, p.relname::text FROM pg_inherits
+    JOIN pg_class c ON c.oid = inhrelid JOIN pg_namespace cn ON cn.oid = c.relnamespace
+    JOIN pg_class p ON p.oid = inhparent JOIN pg_namespace pn ON pn.oid = p.relnamespace"""
+_POSTGRESQL_COLUMNS = """SELECT attname::text, format_type(atttypid, NULL) FROM pg_attribute
+    WHERE attrelid = $1::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""
+
+
+@dataclass(frozen=True)
+class _Listing:
+    """A database's tables as (schema, name), and the parent of each partition.
+
+    `fetch` gives a table a name in our session. It is told which columns will be used, and how many rows.
+    """
+
+    tables: list[tuple[str, str]]
+    fetch: Callable[[str, str, Collection[str] | None, int | None], str]
+    parents: dict[tuple[str, str], tuple[str, str]] = field(default_factory=dict)
 
 
 def is_url(data: object) -> bool:
@@ -60,49 +75,77 @@ def database_store(session: Session, url: str, stack: ExitStack) -> Store:
             raise InputError(
                 f"{place}: write @, / and ? in a password as %40, %2F and %3F, or set PGPASSWORD"
             )
-        tables, fetch = _postgresql(session, f"postgresql://{address}?{theirs}".rstrip("?"), place, stack)
+        listing = _postgresql(session, f"postgresql://{address}?{theirs}".rstrip("?"), place, stack)
     else:
         # Three slashes begin a relative path and four an absolute one, but three are often typed for both.
         paths = [Path(unquote(address).removeprefix("/")), Path(unquote(address))]
         path = next((path for path in paths if path.is_file()), None)
         if path is None:
             raise InputError(f"there is no database file {paths[0]}")
-        tables, fetch = _duckdb(session, path) if scheme == "duckdb" else _sqlite(session, path, stack)
+        listing = _duckdb(session, path) if scheme == "duckdb" else _sqlite(session, path, stack)
 
+    return _store(session, place, listing, ours)
+
+
+def database_file_store(session: Session, path: Path, stack: ExitStack) -> Store:
+    """The tables of an SQLite or DuckDB file."""
+    with reading(str(path)), path.open("rb") as file:
+        is_sqlite = file.read(6) == b"SQLite"
+    return _store(
+        session, str(path), _sqlite(session, path, stack) if is_sqlite else _duckdb(session, path), {}
+    )
+
+
+def _store(session: Session, place: str, listing: _Listing, chosen: dict[str, set[str]]) -> Store:
     @cache
-    def opened(schema: str, table: str, wanted: frozenset[str] | None) -> Table:
+    def opened(schema: str, table: str, wanted: frozenset[str] | None, limit: int | None = None) -> Table:
         with reading(where := f"table {table} of {place}"):
-            return as_table(session, where, fetch(schema, table, wanted))
+            return as_table(session, where, listing.fetch(schema, table, wanted, limit))
 
     def open_table(schema: str, table: str, expected: Collection[str]) -> Table:
         return opened(schema, table, frozenset(expected))
 
+    def is_empty(schema: str, table: str) -> bool:
+        first = opened(schema, table, frozenset(), 1)
+        with reading(first.place):
+            return not session.db.execute(f"SELECT 1 FROM ({first.query}) LIMIT 1").fetchall()
+
+    tables = {
+        (schema, table)
+        for schema, table in listing.tables
+        if plain_name(schema) in chosen.get("schema", [plain_name(schema)])
+        and plain_name(table) in chosen.get("table", [plain_name(table)])
+    }
     entries = [
         Entry(
             plain_name(table),
             f"{schema}.{table}",
             partial(open_table, schema, table),
             (schema,),
-            heading=partial(opened, schema, table, None),
+            is_empty=partial(is_empty, schema, table),
+            heading=partial(opened, schema, table, None, 0),
         )
         for schema, table in sorted(tables)
-        if plain_name(schema) in ours.get("schema", [plain_name(schema)])
-        and plain_name(table) in ours.get("table", [plain_name(table)])
+        if listing.parents.get((schema, table)) not in tables
     ]
     return Store(place, entries)
 
 
-def _duckdb(session: Session, path: Path) -> Listing:
+def _duckdb(session: Session, path: Path) -> _Listing:
     with reading(str(path)):
         session.db.execute(f"ATTACH {literal(path)} AS kept (READ_ONLY, TYPE duckdb)")
-        tables = session.db.execute(f"{_LISTING} AND table_catalog = 'kept'").fetchall()
-    return tables, lambda schema, table, _: f"kept.{name(schema)}.{name(table)}"
+        tables = session.db.execute(
+            "SELECT table_schema, table_name FROM information_schema.tables WHERE table_catalog = 'kept'"
+        ).fetchall()
+    return _Listing(tables, lambda schema, table, _columns, _rows: f"kept.{name(schema)}.{name(table)}")
 
 
-def _select(relation: str, cells: dict[str, str], wanted: Collection[str] | None) -> str:
+def _select(relation: str, cells: dict[str, str], wanted: Collection[str] | None, limit: int | None) -> str:
     """A query for the wanted columns only: the others, such as names and notes, never leave the database."""
     chosen = [cell for column, cell in cells.items() if wanted is None or plain_name(column) in wanted]
-    return f"SELECT {', '.join(chosen or ['1'])} FROM {relation}" + " LIMIT 0" * (wanted is None)
+    return f"SELECT {', '.join(chosen or ['1'])} FROM {relation}" + (
+        "" if limit is None else f" LIMIT {limit}"
+    )
 
 
 def _copied(session: Session, stream: pa.RecordBatchReader) -> str:
@@ -112,19 +155,19 @@ def _copied(session: Session, stream: pa.RecordBatchReader) -> str:
     return copy
 
 
-def _sqlite(session: Session, path: Path, stack: ExitStack) -> Listing:
+def _sqlite(session: Session, path: Path, stack: ExitStack) -> _Listing:
     try:
         uri = f"{path.resolve().as_uri()}?mode=ro"
         db = stack.enter_context(closing(sqlite3.connect(uri, uri=True, check_same_thread=False)))
         tables = db.execute(
-            "SELECT 'main', name FROM sqlite_master WHERE type IN ('table', 'view')"
+            "SELECT 'main', name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*'"
         ).fetchall()
     except sqlite3.Error as error:
         raise InputError(f"cannot read {path} as SQLite: {error}") from None
 
-    def fetch(_schema: str, table: str, wanted: Collection[str] | None) -> str:
+    def fetch(_schema: str, table: str, wanted: Collection[str] | None, limit: int | None) -> str:
         columns = [row[0] for row in db.execute("SELECT name FROM pragma_table_info(?)", (table,))]
-        cursor = db.execute(_select(name(table), {column: name(column) for column in columns}, wanted))
+        cursor = db.execute(_select(name(table), {column: name(column) for column in columns}, wanted, limit))
         schema = pa.schema([(column[0], pa.string()) for column in cursor.description])
         batches = (
             pa.record_batch(list(map(text_column, zip(*rows, strict=True))), schema=schema)
@@ -132,10 +175,10 @@ def _sqlite(session: Session, path: Path, stack: ExitStack) -> Listing:
         )
         return _copied(session, pa.RecordBatchReader.from_batches(schema, batches))
 
-    return tables, fetch
+    return _Listing(tables, fetch)
 
 
-def _postgresql(session: Session, url: str, place: str, stack: ExitStack) -> Listing:
+def _postgresql(session: Session, url: str, place: str, stack: ExitStack) -> _Listing:
     try:
         from adbc_driver_postgresql import dbapi
     except ImportError:
@@ -155,21 +198,20 @@ def _postgresql(session: Session, url: str, place: str, stack: ExitStack) -> Lis
     with asking():
         cursor: Any = stack.enter_context(stack.enter_context(dbapi.connect(url)).cursor())
         cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
-        cursor.execute(_LISTING)
+        cursor.execute(_POSTGRESQL_TABLES)
         tables = cursor.fetchall()
+        cursor.execute(_POSTGRESQL_PARENTS)
+        parents = {row[:2]: row[2:] for row in cursor.fetchall()}
 
-    def fetch(schema: str, table: str, wanted: Collection[str] | None) -> str:
+    def fetch(schema: str, table: str, wanted: Collection[str] | None, limit: int | None) -> str:
         with asking():
-            cursor.execute(
-                "SELECT column_name::text, data_type::text FROM information_schema.columns "
-                "WHERE table_schema = $1 AND table_name = $2 ORDER BY ordinal_position",
-                (schema, table),
-            )
+            relation = f"{name(schema)}.{name(table)}"
+            cursor.execute(_POSTGRESQL_COLUMNS, (relation,))
             cells = {
                 column: name(column) + ("" if re.match("timestamp|date|double|real", kind) else "::text")
                 for column, kind in cursor.fetchall()
             }
-            cursor.execute(_select(f"{name(schema)}.{name(table)}", cells, wanted))
+            cursor.execute(_select(relation, cells, wanted, limit))
             return _copied(session, cursor.fetch_record_batch())
 
-    return tables, fetch
+    return _Listing(tables, fetch, parents)

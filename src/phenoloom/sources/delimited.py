@@ -12,13 +12,19 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
+import duckdb
+
 from phenoloom.core.errors import InputError
-from phenoloom.sources.session import Session, literal, plain_name
+from phenoloom.sources.session import Session, literal, name, plain_name
 
 HEADER_WITHIN = 50  # lines
+FORMATS = "delimited text, Parquet, a workbook, SAS, Stata or SPSS"
 _SEPARATORS = ",;\t|"
 # Files this small may have been edited by hand. They are read on one thread, which lets rows be short.
 _HAND_MADE_BYTES = 8_000_000
+# On one thread, DuckDB takes a quotation mark that is never closed for the end of the file. A last row that
+# holds this, in quotation marks, turns that into an error.
+_LAST_ROW = "\x1e"
 
 
 def find_header(rows: Sequence[Sequence[str]], expected: Collection[str]) -> tuple[int, int]:
@@ -45,7 +51,10 @@ def column_names(header: Sequence[str]) -> list[str]:
 def text_table(session: Session, path: Path, expected: Collection[str]) -> tuple[str, int]:
     """A query for the rows of a delimited file, all as text, and the number of lines above them."""
     with _opened(path) as raw:
-        wide = raw.read(2) in (b"\xff\xfe", b"\xfe\xff")
+        head = raw.read(64)
+    wide = head[:2] in (b"\xff\xfe", b"\xfe\xff")
+    if b"\0" in head and not wide and not session.encoding:
+        raise InputError(f"{path} is not in a format that is read ({FORMATS}), or needs --encoding")
     encoding = "utf-16" if wide else session.encoding or "utf-8-sig"
     hand_made = path.suffix.lower() != ".gz" and path.stat().st_size < _HAND_MADE_BYTES
     with _opened(path) as raw, _decoded(raw, encoding) as text:
@@ -58,32 +67,49 @@ def text_table(session: Session, path: Path, expected: Collection[str]) -> tuple
     skip = found[separator][0] + 1
     columns = column_names(splits[separator][skip - 1])
 
-    lines_above = skip
-    if hand_made or encoding != "utf-8-sig" or path.suffix.lower() == ".zip":
+    # OMOP's vocabulary files are tab-separated, with quotation marks that mean nothing.
+    quote = "" if separator == "\t" and {"concept_id", "concept_name"} <= set(columns) else '"'
+
+    def rows(file: Path, parallel: bool) -> str:
+        settings = {
+            "auto_detect": "false",
+            "header": "false",
+            "skip": skip,
+            "delim": literal(separator),
+            "quote": literal(quote),
+            "escape": "'\"'",
+            "compression": "'gzip'" if file.suffix.lower() == ".gz" else "'none'",
+            "null_padding": hand_made,
+            "parallel": parallel,
+            "hive_partitioning": "false",
+            "columns": "{" + ", ".join(f"{literal(column)}: 'VARCHAR'" for column in columns) + "}",
+        }
+        arguments = ", ".join(f"{key} = {value}" for key, value in settings.items())
+        return f"read_csv({literal(glob.escape(str(file)))}, {arguments})"
+
+    def copied(last_row: str = "") -> Path:
         copy = session.scratch / f"{session.fresh_name()}.csv"
         with _opened(path) as raw, _decoded(raw, encoding) as text, copy.open("w", encoding="utf-8") as out:
+            out.write("header\n" * skip)  # so that an error names the line as the user's file has it
             shutil.copyfileobj(_below(text, skip), out)
-        path, skip = copy, 0
-        if not copy.stat().st_size:
-            blank = ", ".join(f'NULL::VARCHAR AS "{column}"' for column in columns)
-            return f"SELECT {blank} LIMIT 0", lines_above
-    settings = {
-        "auto_detect": "false",
-        "header": "false",
-        "skip": skip,
-        "delim": literal(separator),
-        # OMOP's vocabulary files are tab-separated, with quotation marks that mean nothing.
-        "quote": "''" if separator == "\t" and {"concept_id", "concept_name"} <= set(columns) else "'\"'",
-        "escape": "'\"'",
-        "compression": "'gzip'" if path.suffix.lower() == ".gz" else "'none'",
-        "null_padding": hand_made,
-        "parallel": not hand_made,
-        "hive_partitioning": "false",
-        "columns": "{" + ", ".join(f"{literal(column)}: 'VARCHAR'" for column in columns) + "}",
-    }
-    arguments = ", ".join(f"{key} = {value}" for key, value in settings.items())
-    cells = "nullif(trim(COLUMNS(*)), '') AS '\\0'" if f"{separator} " in lines[lines_above - 1] else "*"
-    return f"SELECT {cells} FROM read_csv({literal(glob.escape(str(path)))}, {arguments})", lines_above
+            out.write(last_row)
+        return copy
+
+    direct = encoding == "utf-8-sig" and path.suffix.lower() != ".zip"
+    relation = "" if hand_made else rows(path if direct else copied(), parallel=True)
+    if hand_made or (session.careful and not _can_be_read(session, relation)):
+        copy = copied(f"\n{quote}{_LAST_ROW}{quote}{separator * (len(columns) - 1)}\n")
+        relation = f"{rows(copy, parallel=False)} WHERE {name(columns[0])} IS DISTINCT FROM '{_LAST_ROW}'"
+    cells = "nullif(trim(COLUMNS(*)), '') AS '\\0'" if f"{separator} " in lines[skip - 1] else "*"
+    return f"SELECT {cells} FROM {relation}", skip
+
+
+def _can_be_read(session: Session, relation: str) -> bool:
+    try:
+        session.db.execute(f"SELECT count(*) FROM {relation}").fetchall()
+    except (duckdb.InvalidInputException, duckdb.NotImplementedException):
+        return False
+    return True
 
 
 def _below(text: IO[str], lines: int) -> IO[str]:

@@ -13,14 +13,15 @@ from phenoloom.core.errors import InputError
 from phenoloom.core.options import DataOptions
 from phenoloom.core.records import COMPUTED_OUTCOME, Records
 from phenoloom.sources.clock import Clock
-from phenoloom.sources.databases import DATABASE_FILES, database_store, is_url
+from phenoloom.sources.databases import DATABASE_FILES, database_file_store, database_store, is_url
 from phenoloom.sources.described import DescribedSource
 from phenoloom.sources.description import BUILT_IN, Description, load_description
 from phenoloom.sources.event_table import read_event_tables
+from phenoloom.sources.files import file_store
 from phenoloom.sources.scan import Progress, Scanner
-from phenoloom.sources.session import Session, open_session, plain_name
+from phenoloom.sources.session import MalformedTextError, Session, open_session, plain_name
 from phenoloom.sources.side_tables import read_code_map, read_index_times, read_outcomes
-from phenoloom.sources.stores import Store, file_store, frame_store
+from phenoloom.sources.stores import Store, frame_store
 
 _GROUPING = re.compile(r"[a-z0-9-]+|(prefix|ancestor):.*", re.IGNORECASE)
 
@@ -35,42 +36,74 @@ def open_records(
     """
     if options.date_order not in (None, "dmy", "mdy"):
         raise InputError(f"--date-order takes dmy or mdy, not {options.date_order!r}")
-    with open_session(options.encoding) as session, ExitStack() as stack:
-        store = open_store(session, data, stack)
-        description = recognise(store, options.source)
-        own = description.sections if description else {}
-        unit = duration(own.get("time_unit") or options.time_unit or "1d", "--time-unit")
-        scanner = Scanner(session, Clock(unit, options.date_order, own.get("clock")), progress=progress)
-        source = DescribedSource(scanner, store, description) if description else None
-        outcome, outcome_file = _name_or_file(options, source)
-        named_index = source and options.index_time in source.index_times
+    # Threads share a large text file by guessing where rows begin, which quoted line breaks can defeat.
+    for careful in False, True:
+        with (
+            open_session(options.encoding, options.missing, careful=careful) as session,
+            ExitStack() as stack,
+        ):
+            try:
+                records = _read(session, stack, data, options, purpose, progress)
+            except MalformedTextError:
+                if careful:
+                    raise
+                continue
+            yield records
+            return
 
-        # The small files come first, so that a fault in one is found at once.
-        outcomes = read_outcomes(scanner, outcome_file, options) if outcome_file else None
-        index = None
-        if outcomes and outcomes.closes:
-            index = outcomes
-        elif options.index_time and not named_index:
-            index = read_index_times(scanner, options.index_time, options)
-        maps = {
-            key: read_code_map(scanner, rule)
-            for key, rule in options.group.items()
-            if not _GROUPING.fullmatch(rule)
-        }
-        if options.cohort_id is not None:
-            if index or not source:
-                raise InputError("--cohort-id needs OMOP tables, and sets the index times itself")
-            index = source.cohort(options.cohort_id)
 
-        if source is None:
-            records = read_event_tables(scanner, store, options, outcome)
-        elif options.columns.keys() - {"outcome", "patient_id", "stay_id"} and not options.settled:
-            raise InputError(
-                "--columns is for event tables; to read other columns, give --source with a .toml file"
-            )
-        else:
-            records = source.read(options, purpose, outcome)
-        yield replace(records, outcomes=outcomes, index=index, maps=maps)
+def _read(
+    session: Session,
+    stack: ExitStack,
+    data: Any,
+    options: DataOptions,
+    purpose: str,
+    progress: Progress | None,
+) -> Records:
+    store = open_store(session, data, stack)
+    description = recognise(store, options.source)
+    own = description.sections if description else {}
+    unit = duration(own.get("time_unit") or options.time_unit or "1d", "--time-unit")
+    clock = Clock(unit, options.date_order, own.get("clock"), bool(own.get("time_unit") or options.time_unit))
+    scanner = Scanner(session, clock, progress=progress)
+    source = DescribedSource(scanner, store, description) if description else None
+    outcome, outcome_file = _name_or_file(options, source)
+    named_index = source and options.index_time in source.index_times
+
+    # The small files come first, so that a fault in one is found at once.
+    outcomes = read_outcomes(scanner, outcome_file, options) if outcome_file else None
+    index = None
+    if outcomes and outcomes.closes:
+        index = outcomes
+    elif options.index_time and not named_index:
+        index = read_index_times(scanner, options.index_time, options)
+    maps = {
+        key: read_code_map(scanner, rule)
+        for key, rule in options.group.items()
+        if not _GROUPING.fullmatch(rule)
+    }
+    if options.cohort_id is not None:
+        if index or not source:
+            raise InputError("--cohort-id needs OMOP tables, and sets the index times itself")
+        index = source.cohort(options.cohort_id)
+
+    if source is None:
+        records = read_event_tables(scanner, store, options, outcome)
+    elif options.columns.keys() - {"outcome", "patient_id", "stay_id"} and not options.settled:
+        raise InputError(
+            "--columns is for event tables; to read other columns, give --source with a .toml file"
+        )
+    else:
+        records = source.read(options, purpose, outcome)
+    side_files = [Path(path) for path in (outcome_file, options.index_time, *options.group.values()) if path]
+    return replace(
+        records,
+        outcomes=outcomes,
+        index=index,
+        maps=maps,
+        unread=store.unread(side_files),
+        cleaned=clock.cleaned,
+    )
 
 
 def _name_or_file(options: DataOptions, source: DescribedSource | None) -> tuple[str | None, str | None]:
@@ -101,9 +134,7 @@ def open_store(session: Session, data: Any, stack: ExitStack) -> Store:
     if not path.exists():
         raise InputError(f"there is no file or folder {path}")
     if path.is_file() and path.suffix.lower() in DATABASE_FILES:
-        with path.open("rb") as file:
-            scheme = "sqlite" if file.read(6) == b"SQLite" else "duckdb"
-        return database_store(session, path.resolve().as_uri().replace("file://", f"{scheme}:///", 1), stack)
+        return database_file_store(session, path, stack)
     return file_store(session, path)
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,8 +15,10 @@ from phenoloom.core.errors import InputError
 from phenoloom.core.limits import MAX_CODES_READ
 from phenoloom.core.ragged import offsets_of, take_rows
 from phenoloom.core.records import NEVER, NO_TIME, RawCode, Rows
+from phenoloom.sources.cells import clean_field, clean_table, trimmed
 from phenoloom.sources.clock import Clock, TimeReader
 from phenoloom.sources.distinct import JOINT, at_least, coded_ahead, runs_of_rows
+from phenoloom.sources.nulls import NullWords
 from phenoloom.sources.session import Session, name, reading
 from phenoloom.sources.stores import Table
 
@@ -30,6 +32,8 @@ _WORD = re.compile(r"'(\w+)'")
 _TIME_FIELDS = ("time", "end", "known", "cancelled")
 
 Progress = Callable[[str, float], None]
+# An SQL expression for each field. A time may have several, of which the first with a value counts.
+Fields = Mapping[str, str | Sequence[str]]
 # Given a row's code and its reason to be dropped, the same again, after a source's own rules.
 Judge = Callable[[RawCode, str], tuple[RawCode, str]]
 
@@ -48,29 +52,35 @@ class Scanner:
     _owners: pa.Array = field(default_factory=lambda: pa.array([], pa.large_string()))
     _unmerged: list[tuple[Rows, pa.Array]] = field(default_factory=list)
 
+    def clean(self, table: Table, **columns: Collection[str]) -> Table:
+        """`table` as SQL can join and compare it: see `clean_table`."""
+        return clean_table(self.session, self.clock, table, **columns)
+
     def events(
         self,
         table: Table,
-        fields: Mapping[str, str],
+        given: Fields,
         judge: Judge,
         *,
         implied: Mapping[str, Sequence[str]] | None = None,
         by_day: bool = False,
         open_ended: bool = False,
     ) -> None:
-        """Read one table. `fields` holds an SQL expression for each field that it has.
+        """Read one table. `given` holds an SQL expression for each field that it has.
 
         With `by_day`, midnight means a day with no time. With `open_ended`, no end means still running.
         A row whose code is in `implied` is read again for each of the codes that it implies.
         """
+        fields, fallbacks = _flattened(given)
         constants = {
             key: found[1] for key in _CONSTANT_FIELDS if (found := _WORD.fullmatch(fields.get(key, "")))
         }
         code_fields = [key for key in _CODE_FIELDS if key in fields and key not in constants]
-        time_fields = [key for key in _TIME_FIELDS if key in fields]
+        time_fields = [key for key in fields if fallbacks.get(key, key) in _TIME_FIELDS]
         keys = [*code_fields, *(key for key in self.owner_fields if key in fields)]
-        verdicts = _Verdicts(judge, code_fields, constants, self.codes)
+        verdicts = _Verdicts(judge, code_fields, constants, self.codes, self.session.nulls)
         first, rows_before = len(self.batches), 0
+        timed = []
         with reading(table.place):
             times, batches = self._stream(table, fields, keys, time_fields)
             for batch, indices, distinct in coded_ahead(at_least(batches, BATCH_ROWS), code_fields):
@@ -79,6 +89,7 @@ class Scanner:
                 owner, owners = self._owners_of(batch, kept)
                 rows = Rows(owner, code if kept is None else code[kept])
                 read = {key: times.read(batch, key, rows_before, kept) for key in time_fields}
+                timed.append((rows, read))
                 rows.time, rows.dated = read.get("time", (None, None))
                 rows.end, rows.end_dated = read.get("end", (None, None))
                 rows.known, rows.cancelled = (read.get(key, (None,))[0] for key in ("known", "cancelled"))
@@ -90,12 +101,12 @@ class Scanner:
                 if self.progress:
                     share = min(max(self.session.db.query_progress() / 100, 0), 1)
                     self.progress(f"Reading {Path(table.place).name}", share)
-        times.settle()
-        for rows in self.batches[first:]:
-            if by_day and rows.time is not None:
-                rows.dated = rows.time % DAY == 0
-            if by_day and rows.end is not None:
-                rows.end_dated = rows.end % DAY == 0
+        domains = np.unique([raw.domain for raw in self.codes], return_inverse=True)[1]
+        times.settle(by_day=by_day, groups=lambda batch: domains[self.batches[first + batch].code])
+        for rows, read in timed:
+            _fall_back(read, fallbacks)
+            for values, dated in (read[key] for key in ("known", "cancelled") if key in read):
+                values[dated] += DAY - 1  # at some time of that day, so surely only by its end
             if open_ended and rows.end is not None:
                 rows.end[rows.end == NO_TIME] = NEVER
         if implied:
@@ -114,23 +125,25 @@ class Scanner:
             rows.code = codes[entries]
 
     def small_table(
-        self, table: Table, fields: Mapping[str, str], time_fields: tuple[str, ...] = ()
+        self, table: Table, given: Fields, time_fields: Collection[str] = (), *, by_day: bool = False
     ) -> pa.Table:
-        """A whole table, such as the stays. Text is trimmed, and times are microseconds or `NO_TIME`.
+        """A whole table, such as the stays. Text is cleaned, and times are microseconds or `NO_TIME`.
 
         A time field `x` comes with a field `x_dated`, which marks the bare dates.
         """
-        timed = [key for key in fields if key in time_fields]
-        plain = [key for key in fields if key not in time_fields]
+        fields, fallbacks = _flattened(given)
+        timed = [key for key in fields if fallbacks.get(key, key) in time_fields]
+        plain = [key for key in fields if key not in timed]
         with reading(table.place):
             times, batches = self._stream(table, fields, plain, timed)
             whole = batches.read_all().combine_chunks()
-        columns = {key: _trimmed(whole[key].combine_chunks()) for key in plain}
+            columns = {key: clean_field(self.session, key, whole[key].combine_chunks()) for key in plain}
         batch = pa.record_batch(
             [column.combine_chunks() for column in whole.columns], names=whole.column_names
         )
         read = {key: times.read(batch, key, 0) for key in timed}
-        times.settle()
+        times.settle(by_day=by_day)
+        _fall_back(read, fallbacks)
         for key, (values, dated) in read.items():
             columns |= {key: pa.array(values), f"{key}_dated": pa.array(dated)}
         return pa.table(columns)
@@ -141,7 +154,22 @@ class Scanner:
         parts = pc.split_pattern(self._owners.cast(pa.string()), JOINT)
         if pc.any(pc.not_equal(pc.list_value_length(parts), len(self.owner_fields))).as_py():
             raise InputError("an id holds the control character U+001F; check the separator and the encoding")
-        return pa.table({key: _trimmed(pc.list_element(parts, i)) for i, key in enumerate(self.owner_fields)})
+        given = {key: pc.list_element(parts, i) for i, key in enumerate(self.owner_fields)}
+        with reading("the events"):
+            owners = pa.table({key: clean_field(self.session, key, cells) for key, cells in given.items()})
+        nobody = pc.and_(pc.equal(owners["patient_id"], ""), pc.not_equal(trimmed(given["patient_id"]), ""))
+        return self._without(owners, nobody.to_numpy()) if pc.any(nobody).as_py() else owners
+
+    def _without(self, owners: pa.Table, nobody: np.ndarray) -> pa.Table:
+        """Drop the owners whose patient id was a word for no value, and count their rows."""
+        position = np.cumsum(~nobody, dtype=np.int32) - 1
+        for rows in self.batches:
+            kept = ~nobody[rows.owner]
+            self.dropped["no patient id"] += int((~kept).sum())
+            for column, values in vars(rows).items():
+                setattr(rows, column, None if values is None else values[kept])
+            rows.owner = position[rows.owner]
+        return owners.filter(~nobody)
 
     def _owners_of(self, batch: pa.RecordBatch, kept: np.ndarray | None) -> tuple[np.ndarray, pa.Array]:
         blank = pa.nulls(len(batch), pa.int8())
@@ -165,7 +193,7 @@ class Scanner:
         named = ", ".join(f"{sql} AS {name('field ' + key)}" for key, sql in fields.items())
         renamed = ", ".join(f"{name('field ' + key)} AS {name(key)}" for key in fields)
         query = f"SELECT {renamed} FROM (SELECT {named} FROM ({table.query}))"
-        times = TimeReader(self.clock, table, self.session.types(query))
+        times = TimeReader(self.session, self.clock, table, self.session.types(query), births=("birth",))
         query = times.select(query, list(map(name, keys)), time_fields)
         return times, self.session.db.sql(query).to_arrow_reader(2 * BATCH_ROWS)
 
@@ -192,9 +220,15 @@ class _Verdicts(dict[str, int]):
     """For each distinct row of a table: its position in `codes`, or -1 if it has one of the `reasons` to be dropped."""
 
     def __init__(
-        self, judge: Judge, fields: list[str], constants: dict[str, str], codes: dict[RawCode, int]
+        self,
+        judge: Judge,
+        fields: list[str],
+        constants: dict[str, str],
+        codes: dict[RawCode, int],
+        nulls: NullWords,
     ) -> None:
         self._judge, self._fields, self._constants, self._codes = judge, fields, constants, codes
+        self._nulls = [nulls.of_field(key) for key in fields]
         self.reasons: dict[str, str] = {}
 
     def __missing__(self, key: str) -> int:
@@ -207,15 +241,31 @@ class _Verdicts(dict[str, int]):
 
     def _split(self, key: str) -> tuple[RawCode, str]:
         texts = map(str.strip, key.replace("\0", "").split(JOINT, len(self._fields) - 1))
-        cells = self._constants | dict(zip(self._fields, texts, strict=True))
+        cells = self._constants | {
+            key: text
+            for key, text, nulls in zip(self._fields, texts, self._nulls, strict=True)
+            if text not in nulls
+        }
         domain, system, code, label, timing = (cells.get(each, "") for each in RawCode._fields[1:])
         return RawCode(domain, domain, system, code, " ".join(label.split()), timing), cells.get("drop", "")
 
 
-def _trimmed(column: pa.Array) -> pa.Array:
-    if not pa.types.is_string(column.type):
-        return column
-    return pc.utf8_trim_whitespace(pc.utf8_rtrim(column, "\0")).fill_null("")
+def _flattened(fields: Fields) -> tuple[dict[str, str], dict[str, str]]:
+    """One expression a field, and for each field that was added as a fallback, the field that it serves."""
+    flat, fallbacks = {}, {}
+    for key, given in fields.items():
+        flat[key], *others = [given] if isinstance(given, str) else given
+        for number, sql in enumerate(others, start=2):
+            flat[f"{key}#{number}"], fallbacks[f"{key}#{number}"] = sql, key
+    return flat, fallbacks
+
+
+def _fall_back(read: dict[str, tuple[np.ndarray, np.ndarray]], fallbacks: Mapping[str, str]) -> None:
+    """Fill the blanks of each time from its fallbacks, in place, and remove those."""
+    for fallback, key in fallbacks.items():
+        blank = read[key][0] == NO_TIME
+        for own, other in zip(read[key], read.pop(fallback), strict=True):
+            np.copyto(own, other, where=blank)
 
 
 def closing_time(table: pa.Table, column: str) -> np.ndarray:

@@ -1,7 +1,7 @@
 """A DuckDB connection that works offline and keeps its scratch files private."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
@@ -11,16 +11,31 @@ from tempfile import TemporaryDirectory
 import duckdb
 
 from phenoloom.core.errors import InputError
+from phenoloom.sources.nulls import NullWords
 
+# whole_id: pandas writes the id 123 as 123.0 and R writes 100000 as 1e+05, but a spreadsheet's 1.23457E+11 and
+# a float past 2^53 have lost digits. Digits that no float can hold were never one.
 _MACROS = """
 CREATE MACRO num(x) AS CASE WHEN x IN ('', ' ', 'NA') THEN NULL ELSE x::DOUBLE END;
 CREATE MACRO whole(x) AS regexp_replace(trim(x), '\\.0+$', '');
+CREATE MACRO whole_id(x) AS CASE
+    WHEN NOT (contains(x, '.') OR contains(x, '+') OR contains(x, ',') OR contains(x, ' ')) THEN x
+    WHEN NOT regexp_full_match(trim(x), '-?(\\d+[.,]0+|\\d([.,]\\d+)?[eE]\\+\\d\\d)') THEN nullif(trim(x), '')
+    WHEN abs(replace(x, ',', '.')::DOUBLE) < 2 ** 53 AND (NOT contains(x, 'E')
+        OR strlen(regexp_extract(x, '[.,](\\d+)', 1)) >= split_part(x, '+', 2)::INTEGER)
+        THEN replace(x, ',', '.')::DOUBLE::BIGINT::VARCHAR
+    WHEN NOT contains(x, '+') AND replace(x, ',', '.')::DOUBLE::HUGEINT::VARCHAR <> whole(x) THEN whole(x)
+    ELSE error('the id ' || x || ' has been rounded, as by a spreadsheet; export the ids again as text') END;
 CREATE MACRO yes(x) AS CASE WHEN lower(trim(x)) IN ('t', 'true', 'y', 'yes') THEN true
     WHEN lower(trim(x)) IN ('f', 'false', 'n', 'no') THEN false
     WHEN x IS NULL OR lower(trim(x)) IN ('', 'na', 'n/a', 'nan', 'null') THEN NULL
     WHEN try_cast(replace(x, ',', '.') AS DOUBLE) IN (0, 1) THEN try_cast(replace(x, ',', '.') AS DOUBLE) = 1
     ELSE error('the flag ' || x || ' is not 0/1, yes/no, true/false or blank') END;
 """
+
+
+class MalformedTextError(InputError):
+    """A text file is faulty, or a thread began to read it inside a quoted cell."""
 
 
 def name(text: str) -> str:
@@ -45,6 +60,8 @@ class Session:
     db: duckdb.DuckDBPyConnection
     scratch: Path
     encoding: str | None = None
+    nulls: NullWords = field(default_factory=NullWords)
+    careful: bool = False  # try each large text file first, to see whether threads can share it
     _serial: Iterator[int] = field(default_factory=count)
 
     def fresh_name(self) -> str:
@@ -61,7 +78,9 @@ class Session:
 
 
 @contextmanager
-def open_session(encoding: str | None = None) -> Iterator[Session]:
+def open_session(
+    encoding: str | None = None, missing: Collection[str] = (), *, careful: bool = False
+) -> Iterator[Session]:
     with TemporaryDirectory(prefix="phenoloom-") as scratch:
         settings: dict[str, str | bool | int | float | list[str]] = {
             "autoinstall_known_extensions": False,
@@ -75,7 +94,7 @@ def open_session(encoding: str | None = None) -> Iterator[Session]:
             db.execute("SET enable_progress_bar_print = false; SET progress_bar_time = 0")
             db.execute("SET streaming_buffer_size = '64MB'")  # DuckDB reads ahead while a batch is coded
             db.execute(_MACROS)
-            yield Session(db, Path(scratch), encoding)
+            yield Session(db, Path(scratch), encoding, NullWords([word.strip() for word in missing]), careful)
 
 
 @contextmanager
@@ -86,7 +105,8 @@ def reading(place: str) -> Iterator[None]:
     except (duckdb.InterruptException, duckdb.OutOfMemoryException):
         raise
     except (duckdb.Error, OSError, EOFError, UnicodeError) as error:
-        raise InputError(f"cannot read {place}: {_cause(error)}") from None
+        fault = MalformedTextError if re.search("CSV Error on Line|Parallel CSV", str(error)) else InputError
+        raise fault(f"cannot read {place}: {_cause(error)}") from None
 
 
 def _cause(error: Exception) -> str:

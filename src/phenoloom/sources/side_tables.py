@@ -12,9 +12,10 @@ from phenoloom.core.errors import InputError
 from phenoloom.core.options import DataOptions
 from phenoloom.core.records import NO_TIME, Anchors
 from phenoloom.sources.clock import BLANKS
+from phenoloom.sources.files import file_store
 from phenoloom.sources.scan import Scanner, closing_time
 from phenoloom.sources.session import name, plain_name
-from phenoloom.sources.stores import Table, file_store
+from phenoloom.sources.stores import Table
 
 ID_NAMES = {
     "patient_id": ("patientid", "subject_id", "person_id", "uniquepid"),

@@ -11,38 +11,55 @@ import pyarrow.compute as pc
 from phenoloom.core.durations import DAY, HOUR, SECOND
 from phenoloom.core.records import NO_TIME
 
-_DAY_AND_TIME = r"(?is)^(?P<day>.*?)(?:(?:t|[ ,_]+|,? at )(?P<time>\d{1,2}:\d\d.*))?$"
-_YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d{1,2})[-/.](\d{1,2})|(\d{4})(\d\d)(\d\d)")
+# Layouts that are first put into the usual order: 20240131T1430, and Wed Jan 31 14:30:00 UTC 2024.
+_REWRITES = {
+    r"^(\d{8}|\d{4}-\d\d-\d\d)[T _]?(\d\d)(\d\d)(\d\d)?": r"\1 \2:\3:\4",
+    r"^([A-Za-z]{3} [A-Za-z]{3} +\d+) (\d+:.*) (\d{4})$": r"\1 \3 \2",
+}
+_CLOCK = r"\d{1,2}(?:[:h]\d\d.*|\.\d\d(?:[. ].*)?| ?[ap]\.?m.*)"
+_DAY_AND_TIME = rf"(?is)^(?P<day>\D*(?:\d.*?)?)(?:(?:t|[ ,_:-]+|,? at )(?P<time>{_CLOCK}))?$"
+_YEAR_FIRST = re.compile(r"(\d{4})[-/.年년] ?(\d{1,2})[-/.月월] ?(\d{1,2})[.日일]?|(\d{4})(\d\d)(\d\d)")
 _YEAR_LAST = re.compile(r"(\d{1,2})[-/.] ?(\d{1,2})[-/.] ?(\d{4}|\d\d)")
 _WITH_A_MONTH_NAME = [
     order.format(month=month, year=year)
     for order in ("%d {month} {year}", "{month} %d {year}", "%d{month}{year}")
     for month in ("%b", "%B")
     for year in ("%Y", "%y")
-] + ["%Y %b %d"]
+] + ["%Y %b %d", "%Y %B %d", "%Y%b%d"]
 _TIME_OF_DAY = re.compile(
-    r"(\d{1,2}):(\d\d)(?::(\d\d(?:[.,]\d+)?))?\s*(?:([ap])\.?m\.?)?\s*(?:z|utc|gmt)?\s*(?:([-+])(\d\d):?(\d\d)?)?"
+    r"(\d{1,2})(?:[:.h](\d\d))?(?:[:.](\d\d(?:[.,:]\d+)?)?)?\s*(?:([ap])\.?m\.?)?"
+    r"\s*(?:z|utc|gmt)?\s*(?:([-+])(\d\d?):?(\d\d)?)?(?:\s*utc|\[.*\])?"
 )
+_EPOCH = datetime.datetime(1970, 1, 1)
 
 
 class Spellings:
-    """Distinct texts, each split into a day and perhaps a time of day."""
+    """The distinct texts of a column, each split into a day and perhaps a time of day.
 
-    def __init__(self, texts: pa.Array) -> None:
+    `whole` says that the column has no other times. `past` puts a year of two digits before today.
+    """
+
+    def __init__(self, texts: pa.Array, *, whole: bool = False, past: bool = False) -> None:
+        for layout, usual in _REWRITES.items():
+            texts = pc.replace_substring_regex(texts, layout, usual)
         parts = pc.extract_regex(texts, _DAY_AND_TIME)
-        self._days = pc.struct_field(parts, "day").dictionary_encode()
-        self._times = pc.struct_field(parts, "time").dictionary_encode()
+        self._days, self._past = pc.struct_field(parts, "day").dictionary_encode(), past
+        clocks = pc.struct_field(parts, "time").dictionary_encode()
+        read = np.array(list(map(_time_of_day, clocks.dictionary.to_pylist())), dtype=np.int64)
+        local, zone = read.reshape(-1, 2).T
+        # Midnights in any zone are dates, which UTC would move to the evening before.
+        times = local if whole and not local.any() else local - zone
+        self._times = times[clocks.indices.to_numpy()]
         self.dated = pc.equal(pc.struct_field(parts, "time"), "").to_numpy(zero_copy_only=False)
 
     def read(self, order: str) -> np.ndarray:
         """Microseconds, or `NO_TIME`. `order` is "dmy" or "mdy", and matters only for 01/02/2024."""
-        days = np.array([_day(text, order) for text in self._days.dictionary.to_pylist()], dtype=np.int64)
-        times = np.array(list(map(_time_of_day, self._times.dictionary.to_pylist())), dtype=np.int64)
-        days, times = days[self._days.indices.to_numpy()], times[self._times.indices.to_numpy()]
-        return np.where((days == NO_TIME) | (times == NO_TIME), NO_TIME, days + times)
+        distinct = [_day(text, order, self._past) for text in self._days.dictionary.to_pylist()]
+        days = np.array(distinct, dtype=np.int64)[self._days.indices.to_numpy()]
+        return np.where((days == NO_TIME) | (self._times == NO_TIME), NO_TIME, days + self._times)
 
 
-def _day(text: str, order: str) -> int:
+def _day(text: str, order: str, past: bool) -> int:
     spelt, layouts = text, []
     if match := _YEAR_FIRST.fullmatch(text):
         spelt, layouts = " ".join(filter(None, match.groups())), ["%Y %m %d"]
@@ -56,18 +73,22 @@ def _day(text: str, order: str) -> int:
         spelt, layouts = re.sub(r"[-/., ]+", " ", spelt).strip(), _WITH_A_MONTH_NAME
     for layout in layouts:
         with suppress(ValueError):
-            return (datetime.datetime.strptime(spelt, layout) - datetime.datetime(1970, 1, 1)).days * DAY
+            day = datetime.datetime.strptime(spelt, layout)
+            if past and "%y" in layout and day > datetime.datetime.now():
+                day = day.replace(year=day.year - 100)
+            return (day - _EPOCH).days * DAY
     return NO_TIME
 
 
-def _time_of_day(text: str) -> int:
+def _time_of_day(text: str) -> tuple[int, int]:
+    """The local time or `NO_TIME`, and how far its zone is ahead of UTC."""
     match = _TIME_OF_DAY.fullmatch(text.lower())
     if not match:
-        return NO_TIME if text else 0
-    hour, minute, second = int(match[1]), int(match[2]), float((match[3] or "0").replace(",", "."))
+        return NO_TIME if text else 0, 0
+    hour, minute, second = int(match[1]), int(match[2] or 0), float(re.sub("[,:]", ".", match[3] or "0"))
     if hour > (12 if match[4] else 24) or minute > 59 or second >= 61:
-        return NO_TIME
+        return NO_TIME, 0
     if match[4]:
         hour = hour % 12 + 12 * (match[4] == "p")
     zone = int(f"{match[5]}1") * (int(match[6]) * 60 + int(match[7] or 0)) if match[5] else 0
-    return hour * HOUR + (minute - zone) * 60 * SECOND + round(second * SECOND)
+    return hour * HOUR + minute * 60 * SECOND + round(second * SECOND), zone * 60 * SECOND

@@ -1,27 +1,21 @@
-"""Named tables in a file, a folder or a data frame. Each opens as a query of text and time columns."""
+"""The named tables of a source. Each opens as a query of text and time columns."""
 
 import datetime
-import glob
 import os
 import re
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from phenoloom.core.errors import InputError
-from phenoloom.sources.delimited import HEADER_WITHIN, column_names, find_header, text_table
-from phenoloom.sources.session import Session, literal, name, plain_name, reading
+from phenoloom.sources.delimited import column_names
+from phenoloom.sources.session import Session, name, plain_name, reading
 
-_TEXT = r"\.(csv|tsv|txt|psv|tab)(\.gz|\.zip)?"
-_PARQUET = r"\.(parquet|pq)"
-_WORKBOOK = r"\.(xlsx|xlsm|xlsb|xls|ods)"
-_ENDING = re.compile(f"({_TEXT}|{_PARQUET}|{_WORKBOOK})$", re.IGNORECASE)
 _NAMELESS = re.compile(r"[\d_]+|(part|data|shard)_\d.*|train|tuning|held_out|test")
-_DEPTH = 4
 
 
 @dataclass(frozen=True)
@@ -49,6 +43,7 @@ class Entry:
     open: Callable[[Collection[str]], Table]
     folders: tuple[str, ...] = ()  # or a database's schema
     path: Path | None = None
+    is_empty: Callable[[], bool] | None = None  # where a database can tell without a transfer
     heading: Callable[[], Table] | None = None  # the table without its rows, where those cost a transfer
 
     def peek(self, expected: Collection[str]) -> Table:
@@ -66,25 +61,63 @@ class Entry:
 
 @dataclass(frozen=True)
 class Store:
-    """The tables of one source."""
+    """The tables of one source. `skipped` has the reason for each file or table that was set aside."""
 
     place: str
     entries: list[Entry]
+    skipped: dict[str, str] = field(default_factory=dict)
+    _read: set[str] = field(default_factory=set)
 
     def find(self, table: str) -> list[Entry]:
-        """The shards of a table: the files that bear its name, or those in a folder that does."""
+        """The shards of a table: the files that bear its name, and those in a folder that does."""
         table = plain_name(table)
-        named = [entry for entry in self.entries if table in (entry.name, entry.family)]
-        found = named or [entry for entry in self.entries if entry.path and table in entry.folders]
-        return list({(entry.folders, entry.name): entry for entry in found}.values())  # one format each
+        exact = [entry for entry in self.entries if entry.name == table]
+        if exact and not exact[0].path:  # in a database, person_2020 beside person is a copy
+            return exact
+
+        def belongs(entry: Entry) -> bool:
+            if table in (entry.name, entry.family):
+                return True
+            if not entry.path or table not in entry.folders:
+                return False
+            # concept/ may hold concept_ancestor.csv beside concept.csv.
+            return not exact or set(entry.peek(()).columns) == set(exact[0].peek(()).columns)
+
+        return list(filter(belongs, self.entries))
+
+    def read(self, entry: Entry, expected: Collection[str]) -> Table:
+        """Open a table whose rows will be used."""
+        self._read.add(entry.place)
+        return entry.open(expected)
+
+    def skip(self, entry: Entry, reason: str) -> None:
+        self.skipped[entry.place] = reason
+
+    def unread(self, elsewhere: Collection[Path] = ()) -> dict[str, str]:
+        """Each file or table that has not been read, named from the source's own folder, with the reason.
+
+        `elsewhere` are files or folders that were read in their own right, such as the outcomes.
+        """
+        paths = {path.resolve() for path in elsewhere if path.exists()}
+        files = {entry.place: entry.path.resolve() for entry in self.entries if entry.path and paths}
+        read = self._read | {place for place, file in files.items() if paths & {file, *file.parents}}
+        reasons = dict.fromkeys((entry.place for entry in self.entries), "not needed") | self.skipped
+        return {
+            place.removeprefix(self.place + os.sep): reason
+            for place, reason in sorted(reasons.items())
+            if place not in read
+        }
 
     def open(self, table: str, expected: Collection[str]) -> Table:
+        """All the shards of a table as one."""
         entries = self.find(table)
+        if len(entries) > 1:  # OMOP's cohort table is empty in one schema, and filled in another
+            entries = [entry for entry in entries if not (entry.is_empty and entry.is_empty())] or entries[:1]
         homes = {entry.folders for entry in entries if table not in entry.folders}
         if len(homes) > 1:
             fix = "give one data set's folder" if entries[0].path else "add ?schema=NAME to the URL"
             raise InputError(f"{table} is there twice, as {entries[0].place} and {entries[-1].place}; {fix}")
-        shards = [entry.open(expected) for entry in entries]
+        shards = [self.read(entry, expected) for entry in entries]
         if len(shards) == 1:
             return shards[0]
         query = " UNION ALL BY NAME ".join(f"({shard.query})" for shard in shards)
@@ -137,63 +170,6 @@ def _as_text(column: str, kind: str) -> str:
     return f"{column}::VARCHAR"
 
 
-def file_store(session: Session, path: Path) -> Store:
-    """The tables of a file, or of a folder and the folders within it."""
-    if not path.is_dir():
-        return Store(str(path), _entries(session, path, ()))
-    entries = []
-    for folder, children, files in os.walk(path, followlinks=True):
-        within = Path(folder).relative_to(path).parts
-        children[:] = sorted(child for child in children if child[0] != "." and len(within) < _DEPTH)
-        if within and "report.html" in files:  # the output of an earlier run
-            continue
-        for file in sorted(files):
-            if _ENDING.search(file) and not file.startswith((".", "~$")):
-                entries += _entries(session, Path(folder, file), tuple(map(plain_name, within)))
-    return Store(str(path), entries)
-
-
-def _entries(session: Session, path: Path, folders: tuple[str, ...]) -> list[Entry]:
-    stem = plain_name(_ENDING.sub("", path.name))
-    if not re.search(_WORKBOOK + "$", path.name.lower()):
-        return [Entry(stem, str(path), partial(_open_file, session, path), folders, path)]
-    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
-
-    try:
-        book = CalamineWorkbook.from_path(path)
-    except (CalamineError, OSError) as error:
-        raise InputError(f"cannot read {path}: {error}") from None
-    sheets = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
-    places = {sheet: f"{path}, sheet {sheet}" if len(sheets) > 1 else str(path) for sheet in sheets}
-    return [
-        Entry(
-            plain_name(sheet) if len(sheets) > 1 else stem,
-            place,
-            partial(_open_sheet, session, book, sheet, place),
-            folders,
-            path,
-        )
-        for sheet, place in places.items()
-    ]
-
-
-def _open_file(session: Session, path: Path, expected: Collection[str]) -> Table:
-    with reading(str(path)):
-        if re.search(_PARQUET + "$", path.name.lower()):
-            return as_table(session, str(path), f"read_parquet({literal(glob.escape(str(path)))})")
-        query, lines_above = text_table(session, path, expected)
-        return Table(str(path), query, list(session.types(query)), lines_above)
-
-
-def _open_sheet(session: Session, book: Any, sheet: str, place: str, expected: Collection[str]) -> Table:
-    rows = book.get_sheet_by_name(sheet, load_merged_cells=False).to_python(skip_empty_area=False) or [[""]]
-    top, _ = find_header([list(map(str, row)) for row in rows[:HEADER_WITHIN]], expected)
-    names = column_names(list(map(str, rows[top])))
-    cells = list(zip(*rows[top + 1 :], strict=True)) or [()] * len(names)
-    table = pa.table(dict(zip(names, map(text_column, cells), strict=True)))
-    return Table(place, f"SELECT * FROM {session.register(table)}", names, top + 1)
-
-
 def text_column(cells: Sequence[Any]) -> pa.Array:
     """Cells of any Python type as the text that a CSV file would hold."""
     # A workbook gives midnight as a bare date.
@@ -202,7 +178,9 @@ def text_column(cells: Sequence[Any]) -> pa.Array:
     def text(cell: Any) -> str | None:
         if cell is None or cell != cell:
             return None
-        if isinstance(cell, float) and cell.is_integer():
+        if (
+            isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53
+        ):  # a larger one has lost digits
             return str(int(cell))
         return f"{cell} 00:00:00" if timed and type(cell) is datetime.date else str(cell) or None
 
@@ -220,8 +198,17 @@ def frame_store(session: Session, frame: Any) -> Store:
         raise InputError(f"the data must be a path, a database URL or a data frame, not a {kind}") from None
     place = "the data frame"
     with reading(place):
-        opened = as_table(session, place, session.register(table))
+        columns = list(map(_local_dates, table.columns))
+        opened = as_table(session, place, session.register(pa.table(columns, names=table.column_names)))
     return Store(place, [Entry("events", place, lambda _: opened)])
+
+
+def _local_dates(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Midnights in a zone are dates, which UTC would move to the evening before."""
+    if not getattr(column.type, "tz", None):
+        return column
+    local = pc.local_timestamp(column)
+    return local if pc.all(pc.equal(local, pc.floor_temporal(local, unit="day"))).as_py() else column
 
 
 def _from_pandas(frame: Any) -> pa.Table:

@@ -87,8 +87,8 @@ def renamed(current: Sequence[str], names: Names | None) -> list[str]:
 
 
 def _read_table(path: Path) -> list[tuple[str, str]]:
+    from phenoloom.sources.files import file_store
     from phenoloom.sources.session import open_session, reading
-    from phenoloom.sources.stores import file_store
 
     if not path.is_file():
         raise InputError(f"there is no names file at {path}")
