@@ -1,5 +1,6 @@
 """The settings as command-line options, declared once for all the commands that take them."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -46,8 +47,8 @@ PREPARATION: Options = {
 }
 COHORT: Options = {
     "outcome": (
-        "mortality|FILE",
-        "The source's own outcome, or a table of patient_id or stay_id, and outcome.",
+        "mortality|FILE|COLUMN=VALUE",
+        "The source's own outcome, a table of ids and outcome, or the value of a column that is the event.",
     ),
     "min_patients": ("N", "Leave out codes of fewer patients, and hide smaller counts. Default 11."),
     "sites": ("A,B", "Keep only these sites."),
@@ -60,6 +61,8 @@ COHORT: Options = {
     "index_time": ("FILE", "A table of ids and the times at which their windows open."),
     "cohort_id": ("N", "Keep one cohort of an OMOP database."),
     "group": ("DOMAIN=RULE,...", "Roll codes up: category, ccs, prefix:N, ancestor:..., none or a map file."),
+    "drop_codes": ("PATTERN", "Codes that are no features, such as 'note:*|Z51.5'."),
+    "known": ("PATTERN=WHEN,...", "When codes were known: before (history), time (as dated) or discharge."),
     "source": ("NAME", "Override the source that was recognised."),
     "columns": ("code=ITEM,...", "Name the columns of an event table."),
     "date_order": ("dmy|mdy", "How to read a date such as 01/02/2024."),
@@ -72,6 +75,13 @@ COHORT: Options = {
     "jobs": ("N", "Threads. Default: every core."),
 }
 
+# The options that take a list, and what joins the lists where one is given several times.
+_JOINERS = {
+    **dict.fromkeys(("domains", "sites", "exclude_sites", "missing", "accept_missing"), ","),
+    **dict.fromkeys(("group", "columns", "known"), ","),
+    "drop_codes": "|",
+}
+
 
 def taking(*groups: Options) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Give a command these options in place of its `**settings`."""
@@ -80,9 +90,15 @@ def taking(*groups: Options) -> Callable[[Callable[..., None]], Callable[..., No
         signature = inspect.signature(command)
         own = [item for item in signature.parameters.values() if item.kind is not item.VAR_KEYWORD]
         added = [_parameter(name, *details) for group in groups for name, details in group.items()]
-        command.__signature__ = signature.replace(parameters=own + added)
-        command.__annotations__ = {item.name: item.annotation for item in own + added}
-        return command
+
+        @functools.wraps(command)
+        def joining(**given: Any) -> None:
+            lists = {name: given[name] for name in _JOINERS if isinstance(given.get(name), list)}
+            command(**given | {name: _JOINERS[name].join(texts) or None for name, texts in lists.items()})
+
+        joining.__signature__ = signature.replace(parameters=own + added)  # type: ignore[attr-defined]
+        joining.__annotations__ = {item.name: item.annotation for item in own + added}
+        return joining
 
     return decorate
 
@@ -92,6 +108,8 @@ def _parameter(name: str, placeholder: str | None, text: str) -> inspect.Paramet
     annotation: Any
     if placeholder is None:
         annotation = Annotated[bool | None, typer.Option(f"--{flag}/--no-{flag}", help=text)]
+    elif name in _JOINERS:
+        annotation = Annotated[list[str] | None, typer.Option(f"--{flag}", metavar=placeholder, help=text)]
     else:
         annotation = Annotated[str | None, typer.Option(f"--{flag}", metavar=placeholder, help=text)]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from phenoloom.core.endpoint import Endpoint, parse_endpoint
+
 
 @dataclass(frozen=True)
 class DataOptions:
@@ -30,6 +32,8 @@ class DataOptions:
     index_time: str | None = None  # a file of ids and the times at which their windows open
     cohort_id: int | None = None  # a row of OMOP's cohort_definition
     group: Mapping[str, str] = field(default_factory=dict)  # domain -> grouping
+    drop_codes: str | None = None  # a pattern of codes that are no features
+    known: Mapping[str, str] = field(default_factory=dict)  # a pattern of codes -> when they were known
     date_order: str | None = None  # "dmy" or "mdy"
     encoding: str | None = None
     missing: tuple[str, ...] = ()  # further cells that mean no value
@@ -41,6 +45,12 @@ class DataOptions:
     predicting: bool | None = None  # leave out stays that ended inside the window, and codes of death
     wild_gap: str | None = None  # a lone time this far from the rest of its stay is a mistake; or "none"
     code_map: Mapping[str, str] = field(default_factory=dict)  # "domain/code" -> its group
+    code_systems: Mapping[str, str] = field(default_factory=dict)  # domain -> the ICD systems of its codes
+
+    @property
+    def endpoint(self) -> Endpoint | None:
+        """What `outcome` asks for."""
+        return parse_endpoint(self.outcome) if self.outcome else None
 
     @property
     def settled(self) -> bool:

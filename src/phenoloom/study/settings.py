@@ -46,7 +46,7 @@ OWN_SETTINGS = {
 }
 _OF_THE_INPUT = ("step", "running", "similarity")  # they shape what `fit` is given
 _MAY_NAME_A_FILE = ("outcome", "index_time", "names")
-WORKED_OUT = ("predicting", "code_map")
+WORKED_OUT = ("predicting", "code_map", "code_systems")
 _KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
 
 
@@ -163,7 +163,11 @@ def _data_fields(options: DataOptions) -> dict[str, Any]:
 
 def _convert_paths(values: Mapping[str, Any], folder: Path, convert: Any) -> dict[str, Any]:
     def converted(text: str) -> str:
-        return str(convert(folder / text)) if os.path.isfile(folder / text) else text  # noqa: PTH113
+        # A column and its value may follow the file: outcomes.csv:status=dead.
+        for cut in [len(text), *(i for i, sign in enumerate(text) if sign in ":=")]:
+            if os.path.isfile(folder / text[:cut]):  # noqa: PTH113
+                return f"{convert(folder / text[:cut])}{text[cut:]}"
+        return text
 
     paths: dict[str, Any] = {name: converted(values[name]) for name in _MAY_NAME_A_FILE if name in values}
     if "group" in values:
@@ -237,14 +241,23 @@ def _items(value: Any) -> list[str]:
 
 def _pairs(name: str, value: Any) -> dict[str, str]:
     if isinstance(value, Mapping):
-        return {str(key): str(item) for key, item in value.items()}
-    pairs: dict[str, str] = {}
+        return {
+            str(key): "|".join(item) if isinstance(item, list | tuple) else str(item)
+            for key, item in value.items()
+        }
+    given: list[list[str]] = []
     for item in _items(value):
         key, equals, text = item.partition("=")
         if equals:
-            pairs[key.strip()] = text.strip()
-        elif pairs:  # a comma inside the last value
-            pairs[next(reversed(pairs))] += f",{item}"
+            given.append([key.strip(), text.strip()])
+        elif given:  # a comma inside the last value
+            given[-1][1] += f",{item}"
         else:
             raise InputError(f"{name} takes NAME=VALUE pairs separated by commas, not {value!r}")
+    pairs: dict[str, str] = {}
+    for key, text in given:
+        if pairs.setdefault(key, text) != text:
+            if name != "columns":
+                raise InputError(f"--{name} gives {key} twice, as {pairs[key]} and as {text}; give one")
+            pairs[key] += f"|{text}"
     return pairs
