@@ -1,10 +1,15 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
 from scipy.special import kl_div
 from sklearn.exceptions import ConvergenceWarning
 
-from phenoloom import Cooccurrence, InputError, NonNegativeCP, SupervisedCP
+from phenoloom import Cooccurrence, InputError, KimCP, NonNegativeCP, SupervisedCP
 from phenoloom.evaluate.static_match import match_static
+from phenoloom.static import cp
+from phenoloom.static.least_squares import backward_elimination, random_start
 from phenoloom.synthetic.static import planted_cooccurrence
 
 
@@ -34,9 +39,65 @@ def test_an_exact_tensor_is_recovered(rebuild, loss):
     assert match_static(truth, model.components_)[2].min() > 0.99
 
 
-def test_more_starts_never_fit_worse(small):
-    one, four = (NonNegativeCP(7, n_init=n, random_state=0).fit(small.X).loss_curve_[-1] for n in (1, 4))
-    assert four <= one
+def test_the_best_of_several_starts_is_kept(small):
+    settings = {"n_components": 7, "max_iter": 3, "tol": 0}
+    shared = np.random.default_rng(0)  # gives single fits the starts that one fit draws in turn
+    singles = [NonNegativeCP(**settings, random_state=shared).fit(small.X).loss_curve_[-1] for _ in range(6)]
+    best = NonNegativeCP(**settings, n_init=6, random_state=0).fit(small.X).loss_curve_[-1]
+    assert best == min(singles) < singles[0]
+
+
+def test_the_worst_seed_beats_the_usual_random_start(monkeypatch):
+    X = planted_cooccurrence(2000, (200, 220), 20, n_ubiquitous=0, comorbidity=0.2).X
+
+    def errors():
+        return [NonNegativeCP(20, random_state=seed).fit(X).loss_curve_[-1] for seed in range(5)]
+
+    pruned = errors()
+    monkeypatch.setattr(
+        cp, "pruned_start", lambda _, X, known, generator: random_start(known, X.shape[1:], generator)
+    )
+    assert max(pruned) < np.median(errors())
+
+
+@given(st.integers(2, 7), st.integers(0, 1), st.integers(0, 1000))
+def test_elimination_drops_what_a_refit_would_miss_least(size, n_known, seed):
+    generator = np.random.default_rng(seed)
+    loadings, basis = generator.random((20, size)), generator.normal(size=(size, 30))
+    data, kept = loadings @ basis, list(range(size))
+
+    def error_without(dropped):
+        return np.linalg.lstsq(basis[[r for r in kept if r != dropped]].T, data.T)[1].sum()
+
+    while len(kept) > max(1, size // 2):
+        kept.remove(min(kept[n_known:], key=error_without))
+    assert backward_elimination(loadings.T @ loadings, basis @ basis.T, len(kept), n_known).tolist() == kept
+
+
+@pytest.mark.parametrize("kind", [NonNegativeCP, KimCP])
+def test_empty_slices_change_nothing(small, kind):
+    """So many that whole blocks hold nothing else."""
+    diagnoses, drugs = small.X.modes
+    padded = Cooccurrence.from_matrices(
+        sparse.vstack([diagnoses] * 100), sparse.vstack([drugs, sparse.csr_array((99 * 300, 30))])
+    )
+    alone, among = (kind(4, random_state=0).fit(X, np.resize(small.y, len(X))) for X in (small.X, padded))
+    np.testing.assert_allclose(among.loss_curve_, alone.loss_curve_, rtol=1e-5)
+    np.testing.assert_allclose(among.transform(padded)[:300], alone.transform(small.X), atol=1e-5)
+    assert not among.transform(padded)[300:].any()
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        (["alive", "dead"], "holds text"),
+        (np.array(["no", "yes"], object), "holds text"),
+        ([0, 1, 2], "3 different"),
+    ],
+)
+def test_labels_that_are_not_binary_are_ignored_aloud(small, labels, message):
+    with pytest.warns(UserWarning, match=message):
+        assert not hasattr(NonNegativeCP(2).fit(small.X, np.resize(labels, 300)), "coef_")
 
 
 def test_stopping_early_warns(small):

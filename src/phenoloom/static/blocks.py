@@ -69,12 +69,21 @@ class Patients:
         return self.offsets, self.bounds, self.codes, self.counts, len(self.sizes)
 
 
+def filled_rows(X: Cooccurrence) -> np.ndarray:
+    """The patients whose slice is not empty. The others have no membership, so no solver visits them."""
+    filled_terms = np.all([np.diff(matrix.indptr) for matrix in X.modes], axis=0)
+    return np.flatnonzero(np.diff(offsets_of(filled_terms)[X.offsets]))
+
+
 def hold_patients(workers: Workers, X: Cooccurrence, y: np.ndarray | None = None) -> Sequence[Patients]:
-    """The blocks of a fit. Patients with as many codes are put together, which makes loops predictable."""
+    """The filled slices in blocks. Patients with as many codes are put together, which makes loops predictable."""
 
     def make(rows: slice) -> Patients:
         part = X[rows]
-        order = np.lexsort([np.diff(matrix.indptr[part.offsets]) for matrix in part.modes[::-1]])
+        filled = filled_rows(part)
+        order = filled[
+            np.lexsort([np.diff(matrix.indptr[part.offsets])[filled] for matrix in part.modes[::-1]])
+        ]
         return Patients.of(part[order], None if y is None else y[rows][order])
 
     return workers.hold(block_slices(X), make)

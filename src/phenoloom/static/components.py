@@ -35,6 +35,16 @@ class KnownCodes:
     allowed: np.ndarray
     count: int
 
+    def with_free(self, extra: int) -> "KnownCodes":
+        """The same, followed by `extra` phenotypes that may take any code."""
+        none = np.zeros((extra, self.listed.shape[1]), dtype=bool)
+        masks = (
+            np.vstack([self.listed, none]),
+            np.vstack([self.pinned, none]),
+            np.vstack([self.allowed, ~none]),
+        )
+        return KnownCodes(*masks, self.count)
+
 
 def known_codes(pinned: Any, seeds: Any, rank: int, sizes: Sequence[int]) -> KnownCodes:
     """Read `pinned` and then `seeds`: each has one entry a phenotype, of one list of codes a mode."""

@@ -1,5 +1,6 @@
 """Plain non-negative CP."""
 
+import warnings
 from functools import partial
 from typing import Any, Self
 
@@ -11,8 +12,14 @@ from phenoloom.core.outcome import check_outcome
 from phenoloom.engine.workers import Workers
 from phenoloom.static.base import TensorModel
 from phenoloom.static.blocks import hold_patients
-from phenoloom.static.components import KnownCodes, known_codes, split_modes, unit_rows
-from phenoloom.static.least_squares import checked_norm, fit_least_squares, project
+from phenoloom.static.components import known_codes
+from phenoloom.static.least_squares import (
+    checked_norm,
+    fit_least_squares,
+    project,
+    pruned_start,
+    random_start,
+)
 from phenoloom.static.poisson import cell_blocks, fit_poisson, project_poisson
 
 
@@ -21,6 +28,7 @@ class NonNegativeCP(TensorModel):
 
     Each row of `components_` has length 1, and phenotypes come in order of falling `weights_`. A binary
     outcome given to `fit` leaves the phenotypes as they are, and adds a logistic regression on memberships.
+    The squared loss is minimised by HALS, from the best of twice as many phenotypes fitted briefly to a sample.
 
     Parameters
     ----------
@@ -64,28 +72,39 @@ class NonNegativeCP(TensorModel):
             raise InputError(f"loss must be 'squared' or 'poisson', not {self.loss!r}")
         X = self._begin(X)
         norm = checked_norm(X)
-        y = None if y is None or _has_many_values(y) else check_outcome(y, len(X))
-        known = known_codes(self.pinned, self.seeds, self.n_components, X.shape[1:])
-        allowed, generator = split_modes(known.allowed, X.shape[1:]), self._generator()
-        starts = (self._start(X, known, generator) for _ in range(self.n_init))
+        y = _binary_outcome(y, len(X))
+        known, generator = (
+            known_codes(self.pinned, self.seeds, self.n_components, X.shape[1:]),
+            self._generator(),
+        )
         with Workers(self.n_jobs) as workers:
             if self.loss == "squared":
+                start = partial(pruned_start, workers, X, known, generator)
                 solve = partial(fit_least_squares, workers, hold_patients(workers, X), norm)
             else:
+                start = partial(random_start, known, X.shape[1:], generator)
                 solve = partial(fit_poisson, workers, workers.hold(cell_blocks(X)))
-            ends = (solve(start, allowed, self.max_iter, self.tol) for start in starts)
+            ends = (solve(start(), known.allowed, self.max_iter, self.tol) for _ in range(self.n_init))
             self._finish(workers, X, y, min(ends, key=lambda end: end.losses[-1]), known.count)
         return self
-
-    def _start(self, X: Cooccurrence, known: KnownCodes, generator: np.random.Generator) -> list[np.ndarray]:
-        start = (known.listed + 0.01 * generator.exponential(size=known.listed.shape)) * known.allowed
-        return [unit_rows(rows) for rows in split_modes(start, X.shape[1:])]
 
     def _project(self, workers: Workers, X: Cooccurrence, components: list[np.ndarray]) -> np.ndarray:
         return (project if self.loss == "squared" else project_poisson)(workers, X, components)
 
 
-def _has_many_values(y: Any) -> bool:
+def _binary_outcome(y: Any, n_patients: int) -> np.ndarray | None:
     """A pipeline hands every step its target, which may be a quantity or a name meant for a later step."""
-    y = np.asarray(y)
-    return y.dtype.kind in "US" or (y.dtype.kind in "iuf" and len(np.unique(y[~np.isnan(y)])) > 2)
+    if y is None:
+        return None
+    values = np.asarray(y)
+    if values.dtype.kind in "USO" and any(isinstance(value, str | bytes) for value in values.flat):
+        problem = "holds text"
+    elif values.dtype.kind in "iuf" and (count := len(np.unique(values[~np.isnan(values)]))) > 2:
+        problem = f"takes {count:,} different values"
+    else:
+        return check_outcome(y, n_patients)
+    message = (
+        f"y {problem}, so NonNegativeCP ignores it and gives no risks. For risks, give 0, 1 or NaN (unknown)"
+    )
+    warnings.warn(message, stacklevel=3)
+    return None

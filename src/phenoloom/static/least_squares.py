@@ -1,7 +1,8 @@
-"""Non-negative CP with squared loss, by alternating coordinate descent on Gram matrices."""
+"""Non-negative CP with squared loss, by hierarchical alternating least squares (HALS)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,8 @@ import numpy as np
 from phenoloom.core.cooccurrence import Cooccurrence
 from phenoloom.core.errors import InputError
 from phenoloom.engine.workers import Workers
-from phenoloom.static.blocks import Patients, parts_of
-from phenoloom.static.components import Solution, split_modes, unit_rows
+from phenoloom.static.blocks import Patients, filled_rows, hold_patients, parts_of
+from phenoloom.static.components import KnownCodes, Solution, split_modes, unit_rows
 from phenoloom.static.descent import descend, even_gram
 from phenoloom.static.kernels import as_factor, as_row
 from phenoloom.static.passes import code_target, improve_patients, start_loadings
@@ -18,6 +19,10 @@ from phenoloom.static.passes import code_target, improve_patients, start_loading
 _PATIENT_SWEEPS = 1
 CODE_SWEEPS = 3
 FORBIDDEN = -1e30  # a target that no other term can lift above zero
+# The start has twice the rank. A few spare phenotypes fit in the padding, and many are slow to prune.
+_MIN_SPARES, _MAX_SPARES = 8, 64
+_START_SWEEPS = 5  # phenotypes have taken shape by then, and later sweeps only polish them
+_START_PATIENTS = 150  # for each candidate, so that a rare one still has members in the sample
 
 
 class Factors:
@@ -66,7 +71,7 @@ def checked_norm(X: Cooccurrence) -> float:
 
 def start_from_patients(X: Cooccurrence, rank: int, generator: np.random.Generator) -> list[np.ndarray]:
     """One (rank, codes) array a mode: random patients' own codes, blurred by the codes' frequencies."""
-    filled = np.flatnonzero(np.all([np.diff(matrix.indptr) for matrix in X.modes], axis=0))
+    filled = np.flatnonzero(np.all([np.diff(matrix.indptr) for matrix in X.modes], axis=0))  # of terms
     chosen = generator.choice(filled, rank, replace=len(filled) < rank)
     start = []
     for matrix in X.modes:
@@ -83,7 +88,7 @@ def sweep(
     update_patients: Callable[..., tuple[np.ndarray, np.ndarray]],
     *settings: Any,
 ) -> tuple[float, np.ndarray]:
-    """Update the patients, then each code mode. Returns `|O - model|² - |O|²` and the loadings' lengths.
+    """Update the patients, then each code mode. Returns `|O - model|² - |O|²` and AᵀA.
 
     Each block runs `update_patients(block, factor, gram, *settings)`, which ends in `improve_patients`. The
     driver runs `update_codes(mode, gram, target)`, which changes `factors.modes[mode]` in place.
@@ -99,7 +104,7 @@ def sweep(
         update_codes(mode, gram, target)
         grams[mode] = factors.gram(mode)
     excess = np.vdot(gram, grams[-1]) - 2 * np.vdot(target, factors.modes[-1])
-    return float(excess), np.sqrt(moments.diagonal())
+    return float(excess), moments
 
 
 def relative_error(excess: float, norm: float) -> float:
@@ -107,18 +112,11 @@ def relative_error(excess: float, norm: float) -> float:
     return max(0.0, 1 + excess / norm) ** 0.5
 
 
-def fit_least_squares(
-    workers: Workers,
-    blocks: Sequence[Patients],
-    norm: float,
-    start: list[np.ndarray],
-    allowed: list[np.ndarray],
-    max_iter: int,
-    tol: float,
-) -> Solution:
-    """Sweep until the relative error falls by less than `tol`. `allowed` masks each mode's components."""
-    factors = Factors(start)
-    forbidden = [np.nonzero(~mask.T) for mask in allowed]
+def _hals(
+    workers: Workers, blocks: Sequence[Patients], factors: Factors, allowed: np.ndarray
+) -> Iterator[tuple[float, np.ndarray]]:
+    """`sweep` without end, keeping the code factors' columns at length 1. `allowed` is (rank, all codes)."""
+    forbidden = [np.nonzero(~mask.T) for mask in split_modes(allowed, list(map(len, factors.modes)))]
     before = [factor.copy() for factor in factors.modes]
 
     def update_codes(mode: int, gram: np.ndarray, target: np.ndarray) -> None:
@@ -128,29 +126,91 @@ def fit_least_squares(
         descend(factors.modes[mode], gram, target, CODE_SWEEPS)
 
     workers.map(start_loadings, blocks, factors.joined.shape[1])
-    scale = as_row(np.ones(factors.rank))
+    scale = np.ones(factors.rank)
+    while True:
+        excess, moments = sweep(
+            workers, blocks, factors, update_codes, improve_patients, as_row(scale), _PATIENT_SWEEPS
+        )
+        # The loadings take over, in the next sweep, the scale that the code factors give up.
+        scale = reduce(np.multiply, map(factors.normalise, range(len(before)), before))
+        yield excess, moments * scale * scale[:, None]
+
+
+def fit_least_squares(
+    workers: Workers,
+    blocks: Sequence[Patients],
+    norm: float,
+    start: list[np.ndarray],
+    allowed: np.ndarray,
+    max_iter: int,
+    tol: float,
+) -> Solution:
+    """Sweep until the relative error falls by less than `tol`. `allowed` masks the components."""
+    factors = Factors(start)
+    sweeps = _hals(workers, blocks, factors, allowed)
     errors: list[float] = []
     converged = False
     while len(errors) < max_iter and not converged:
-        excess, lengths = sweep(
-            workers, blocks, factors, update_codes, improve_patients, scale, _PATIENT_SWEEPS
-        )
-        # The loadings take over, in the next sweep, the scale that the code factors give up.
-        scale = scale.copy()
-        scale[: factors.rank] = reduce(np.multiply, map(factors.normalise, range(len(before)), before))
+        excess, moments = next(sweeps)
         errors.append(relative_error(excess, norm))
         converged = len(errors) > 1 and abs(errors[-2] - errors[-1]) < tol
-    return Solution(factors.components(), lengths * scale[: factors.rank], errors, converged)
+    return Solution(factors.components(), np.sqrt(moments.diagonal()), errors, converged)
+
+
+def random_start(known: KnownCodes, sizes: Sequence[int], generator: np.random.Generator) -> list[np.ndarray]:
+    """One (rank, codes) array a mode: the user's own codes, over a little noise."""
+    noise = generator.standard_exponential(known.listed.shape, dtype=np.float32)
+    return [unit_rows(rows) for rows in split_modes((known.listed + 0.01 * noise) * known.allowed, sizes)]
+
+
+def pruned_start(
+    workers: Workers, X: Cooccurrence, known: KnownCodes, generator: np.random.Generator
+) -> list[np.ndarray]:
+    """Fit too many phenotypes briefly to a sample, and keep those that the error would miss most.
+
+    From a random start of the right rank, luck decides which phenotypes get a place, and no sweep undoes that.
+    """
+    rank, filled = len(known.listed), filled_rows(X)
+    candidates = known.with_free(int(np.clip(rank, _MIN_SPARES, _MAX_SPARES)))
+    size = min(len(filled), _START_PATIENTS * len(candidates.listed))
+    sample = X[np.sort(generator.choice(filled, size, replace=False))]
+    blocks = hold_patients(workers, sample)
+    factors = Factors(random_start(candidates, X.shape[1:], generator))
+    *_, (_, moments) = islice(_hals(workers, blocks, factors, candidates.allowed), _START_SWEEPS)
+    kept = backward_elimination(moments, reduce(np.multiply, factors.grams), rank, known.count)
+    return [unit_rows(factor.T[kept]) for factor in factors.modes]
+
+
+def backward_elimination(moments: np.ndarray, gram: np.ndarray, rank: int, n_known: int) -> np.ndarray:
+    """The positions of `rank` phenotypes, after dropping in turn the one whose loss adds least error.
+
+    `moments` is AᵀA. When r goes and the other loadings make up for it, with any sign, the squared error rises
+    by `moments[r, r] / inv(gram)[r, r]`. The first `n_known` always stay.
+    """
+    inverse = np.linalg.inv(gram + 1e-4 * np.eye(len(gram)))  # twins make `gram` singular
+    kept = np.arange(len(gram))
+    while len(kept) > rank:
+        free = kept[n_known:]
+        dropped = free[np.argmin(moments[free, free] / inverse[free, free])]
+        shares = inverse[dropped] / inverse[dropped, dropped]
+        inverse = inverse - np.outer(shares, inverse[dropped])
+        moments = moments - np.outer(shares, moments[dropped])
+        moments = moments - np.outer(moments[:, dropped], shares)
+        kept = kept[kept != dropped]
+    return kept
 
 
 def _settle(X: Cooccurrence, factor: np.ndarray, gram: np.ndarray) -> tuple[Patients, np.ndarray, np.ndarray]:
-    block = Patients.of(X)
+    """The best loadings of the filled slices, and what `improve_patients` returns."""
+    block = Patients.of(X[filled_rows(X)])
     start_loadings(block, factor.shape[1])
     return block, *improve_patients(block, factor, gram, np.zeros_like(factor[0]), sweeps=500, tol=1e-5)
 
 
 def _loadings(X: Cooccurrence, factor: np.ndarray, gram: np.ndarray, rank: int) -> np.ndarray:
-    return _settle(X, factor, gram)[0].loadings[:, :rank]
+    loadings = np.zeros((len(X), rank), dtype=np.float32)
+    loadings[filled_rows(X)] = _settle(X, factor, gram)[0].loadings[:, :rank]
+    return loadings
 
 
 def _excess(X: Cooccurrence, factor: np.ndarray, gram: np.ndarray, rank: int) -> tuple[float]:

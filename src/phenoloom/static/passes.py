@@ -32,7 +32,7 @@ def improve_patients(
     target is shifted by `pulls[i] * direction`.
     """
     width = factor.shape[1]
-    most_terms = _most_terms(block.offsets)
+    most_terms = np.diff(block.offsets[::TILE], append=block.offsets[-1]).max()
     space = aligned_zeros(2 * TILE + width + block.sizes[0] + 1 + most_terms, width)
     rows, goals, moments = space[:TILE], space[TILE : 2 * TILE], space[2 * TILE :][:width]
     target, others = space[2 * TILE + width :][: block.sizes[0]], space[-1 - most_terms :]
@@ -46,14 +46,6 @@ def code_target(block: Patients, factor: np.ndarray, mode: int) -> tuple[np.ndar
     space = aligned_zeros(2 + block.sizes[mode], factor.shape[1])
     _code_target(*block.terms, factor, block.loadings, mode, sum(block.sizes[:mode]), space[:2], space[2:])
     return (space[2:],)
-
-
-@kernel
-def _most_terms(offsets: np.ndarray) -> int:
-    most = 0
-    for first in range(0, len(offsets) - 1, TILE):
-        most = max(most, offsets[min(first + TILE, len(offsets) - 1)] - offsets[first])
-    return most
 
 
 @inlined

@@ -106,13 +106,13 @@ def fit_poisson(
     workers: Workers,
     blocks: Sequence[Patients],
     start: list[np.ndarray],
-    allowed: list[np.ndarray],
+    allowed: np.ndarray,
     max_iter: int,
     tol: float,
 ) -> Solution:
     """Iterate on `cell_blocks` until the divergence falls by less than `tol` of its value."""
     rank, sizes = len(start[0]), [rows.shape[1] for rows in start]
-    factor = _distributions((np.hstack(start) * np.hstack(allowed)).T, sizes)
+    factor = _distributions((np.hstack(start) * allowed).T, sizes)
     workers.map(_start, blocks, rank)
     workers.sum(_step, blocks, factor)  # from here on the model has the data's total
     losses: list[float] = []
