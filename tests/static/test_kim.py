@@ -1,13 +1,16 @@
+from importlib import import_module
+from pathlib import Path
+
 import numpy as np
 import pytest
-from scipy import sparse
+from scipy import optimize, sparse
 from sklearn.metrics import roc_auc_score
 
 from phenoloom import InputError, KimCP
 from phenoloom.evaluate.distinctness import overlap, relative_length
 from phenoloom.static import code_similarities
 from phenoloom.static.clusters import spectral_clusters
-from phenoloom.static.kim import descend_quartic
+from phenoloom.static.kim import best_stretch, descend_quartic
 from phenoloom.static.similarity import normalised_cut
 from phenoloom.synthetic.static import planted_cooccurrence
 
@@ -23,7 +26,7 @@ def similarity(cohort):
     return code_similarities(codes.indptr, codes.indices, cohort.X.shape[1:], vector_size=32)
 
 
-@pytest.mark.parametrize(("omega", "mu"), [(0, 0), (30, 0), (0, 1000), (30, 1000), (1, None)])
+@pytest.mark.parametrize(("omega", "mu"), [(0, 0), (30, 0), (0, 1000), (30, 1000), (1, None), (None, None)])
 def test_the_objective_never_rises(cohort, similarity, omega, mu):
     y = np.where(np.arange(1200) % 3, cohort.y, np.nan)
     model = KimCP(8, omega=omega, mu=mu, max_iter=25, tol=0, random_state=0).fit(cohort.X, y, similarity)
@@ -42,25 +45,65 @@ def test_steps_on_a_code_factor_end_where_eq_14_vanishes():
     np.testing.assert_allclose(np.minimum(columns, gradient), 0, atol=1e-4)
 
 
+@pytest.mark.parametrize("with_similarity", [False, True])
+def test_the_defaults_end_near_a_long_run(cohort, similarity, with_similarity):
+    data = cohort.X[:500], cohort.y[:500], similarity if with_similarity else None
+    default, long = (
+        KimCP(10, random_state=0).fit(*data),
+        KimCP(10, max_iter=1500, tol=0, random_state=0).fit(*data),
+    )
+    assert default.n_iter_ < default.max_iter
+    assert default.loss_curve_[-1] < 1.02 * long.loss_curve_[-1]
+    assert default.loss_curve_[-1] < 0.95 * default.loss_curve_[0]
+
+
+def test_stretching_ends_at_the_best_lengths():
+    generator = np.random.default_rng(0)
+    truth, costs = generator.random((12, 3)) ** 4, np.array([0, 0.1, 0.3])
+    graph, stretch = sparse.csr_array(truth @ truth.T), np.ones(3)
+    columns = truth * [0.2, 1, 5]
+    for _ in range(50):
+        stretch *= best_stretch(columns * stretch, graph, costs * stretch**2)
+
+    def objective(squares):
+        return np.square(graph.toarray() - columns * squares @ columns.T).sum() + costs @ squares
+
+    best = optimize.minimize(objective, np.ones(3), bounds=[(0, None)] * 3, tol=1e-12)
+    assert objective(stretch**2) == pytest.approx(best.fun, rel=1e-3)
+
+
 def test_similarity_makes_short_and_distinct_phenotypes(cohort, similarity):
     plain, distinct = (KimCP(20, mu=mu, random_state=0).fit(cohort.X, None, similarity) for mu in (0, None))
-    assert overlap(distinct.components_) < overlap(plain.components_) / 4
+    assert overlap(distinct.components_) < 0.8 * overlap(plain.components_)
+    assert distinct.fit_score(cohort.X) > 0.8 * plain.fit_score(cohort.X)
     assert relative_length(distinct.components_) < relative_length(plain.components_)
     weights = np.hstack(distinct.components_)
     assert weights[weights > 0].min() >= 1e-3
 
 
-def test_supervision_changes_phenotypes_only_when_it_is_on(cohort):
-    def phenotypes(y, omega):
-        return np.hstack(KimCP(5, omega=omega, random_state=0).fit(cohort.X, y).components_)
+def test_the_default_supervision_moves_phenotypes_towards_the_outcome(cohort):
+    plain = KimCP(5, random_state=0).fit(cohort.X)
+    off, default = (KimCP(5, omega=omega, random_state=0).fit(cohort.X, cohort.y) for omega in (0, None))
+    np.testing.assert_array_equal(np.hstack(off.components_), np.hstack(plain.components_))
+    assert default.omega_ == pytest.approx(cohort.X.squared_norm() / 1200, rel=0.01)
+    assert np.abs(np.hstack(default.components_) - np.hstack(plain.components_)).max() > 0.05
+    assert default.score(cohort.X, cohort.y) > off.score(cohort.X, cohort.y) + 0.01
 
-    np.testing.assert_array_equal(phenotypes(cohort.y, 0), phenotypes(None, 100))
-    assert np.abs(phenotypes(cohort.y, 100) - phenotypes(None, 100)).max() > 0.01
+
+def test_real_records_converge_to_distinct_phenotypes(public_data, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    cohort = import_module("static_data").eicu_benchmark()
+    X, sequences = cohort.X, cohort.sequences
+    similarity = code_similarities(sequences.indptr, sequences.indices, X.shape[1:], vector_size=32)
+    plain, distinct = (KimCP(mu=mu, random_state=0).fit(X, None, similarity) for mu in (0, None))
+    assert 10 < distinct.n_iter_ < distinct.max_iter
+    assert overlap(distinct.components_) < overlap(plain.components_) * 2 / 3
+    assert relative_length(distinct.components_) < relative_length(plain.components_)
 
 
 def test_shuffled_labels_predict_nothing(cohort):
     y = np.random.default_rng(0).integers(0, 2, 1200)
-    model = KimCP(10, omega=100, random_state=0).fit(cohort.X[:400], y[:400])
+    model = KimCP(10, random_state=0).fit(cohort.X[:400], y[:400])
     assert roc_auc_score(y[400:], model.decision_function(cohort.X[400:])) == pytest.approx(0.5, abs=0.06)
 
 

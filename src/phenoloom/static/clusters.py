@@ -1,9 +1,11 @@
 """The start of `KimCP` with a similarity: spectral clusters of codes, paired by how often they co-occur."""
 
+import warnings
+
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 from scipy.optimize import linear_sum_assignment
-from sklearn.utils.extmath import randomized_svd
+from sklearn.cluster import spectral_clustering
 
 from phenoloom.core.cooccurrence import Cooccurrence
 from phenoloom.static.blocks import parts_of
@@ -13,12 +15,22 @@ from phenoloom.static.components import unit_rows
 def spectral_clusters(graph: sparse.csr_array, count: int, seed: int) -> np.ndarray:
     """One row of zeros and ones for each of at most `count` clusters that share no code."""
     count = min(count, graph.shape[0])
-    # The shift makes the largest eigenvalues the largest in size too.
-    shifted = graph + graph.sum(axis=1).max() * sparse.eye_array(graph.shape[0])
-    vectors = randomized_svd(shifted, count, n_iter=30, random_state=seed)[0]
-    # Pivoting finds one typical code a cluster (Damle, Minden and Ying, 2019), and the others join those.
-    typical = linalg.qr(vectors.T, mode="r", pivoting=True)[1][:count]
-    labels = np.abs(vectors @ linalg.polar(vectors[typical].T)[0]).argmax(axis=1)
+    if count == 1:
+        return np.ones((1, graph.shape[0]))
+    affinity = sparse.csr_array(
+        (graph.data, graph.indices.astype(np.int32), graph.indptr.astype(np.int32)), graph.shape
+    )
+    # A graph in several pieces, or rough eigenvectors, still give a good start. The default solver factorises
+    # the graph, which is slow for thousands of codes.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        labels = spectral_clustering(
+            affinity,
+            n_clusters=count,
+            eigen_solver="lobpcg",
+            eigen_tol=1e-3,
+            assign_labels="cluster_qr",
+            random_state=seed,
+        )
     return 1.0 * (labels == np.unique(labels)[:, None])
 
 

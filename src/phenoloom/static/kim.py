@@ -11,27 +11,28 @@ from phenoloom.core.cooccurrence import Cooccurrence
 from phenoloom.core.outcome import check_outcome, log_losses
 from phenoloom.engine.workers import Workers
 from phenoloom.static.base import TensorModel
-from phenoloom.static.blocks import Patients, hold_patients
+from phenoloom.static.blocks import Patients, filled_rows, hold_patients
 from phenoloom.static.clusters import start_from_clusters
-from phenoloom.static.components import Solution
+from phenoloom.static.components import Solution, known_codes
 from phenoloom.static.descent import descend
-from phenoloom.static.kernels import as_row
+from phenoloom.static.kernels import as_factor, as_row
 from phenoloom.static.least_squares import (
     CODE_SWEEPS,
     Factors,
     checked_norm,
-    relative_error,
-    start_from_patients,
+    pruned_start,
     sweep,
 )
 from phenoloom.static.passes import improve_patients, start_loadings
 from phenoloom.static.similarity import checked_similarities
 
-_SMALLEST_MEMBERSHIP = 1e-6
-_SMALLEST_WEIGHT = 1e-3
-_PATIENT_SWEEPS = 5  # about what the paper's Newton step achieves
-_MOST_HALVINGS = 20
-_SIMILARITY_WEIGHT = 10
+_MIN_MEMBERSHIP, _MIN_WEIGHT = 1e-6, 1e-3  # the thresholds of the paper's Algorithm 1
+_PATIENT_SWEEPS = 2  # more cost time and end no lower
+_MAX_HALVINGS = 20
+_MIN_STRETCHED = 1e-8  # of |b|⁴ / |S|²
+# |S|² weighs this share of |O|² by default. A model explains most of S and about a quarter of O, so both terms
+# then have about as much to gain.
+_SIMILARITY_SHARE = 0.25
 
 
 class KimCP(TensorModel):
@@ -42,16 +43,18 @@ class KimCP(TensorModel):
         |O - [[A, B, C]]|² + ω (Σ_i -log P(y_i | A_i, θ) + c |θ|²) + μ (|S_B - B Bᵀ|² + |S_C - C Cᵀ|²)
 
     The supervised term needs `y` and the similarity term needs `similarity`; either can be switched off by
-    a weight of 0. `weights_` holds the paper's λ. Memberships are the paper's normalised A, but always come
+    a weight of 0. A patient whose slice is empty is in neither sum.
+
+    `weights_` holds the paper's λ. Memberships are the paper's normalised A, but always come
     from a projection without labels, and risks from a logistic regression on that projection.
 
     Parameters
     ----------
     n_components : the number of phenotypes
-    omega, mu, ridge : the paper's ω, μ and c. They depend on the scale of the data, and the paper took 1 and
-        1,000 for the first two. By default μ is `10 |O|² / Σ |S|²`, at which the similarity term rules, as it
-        did in the paper. `mu_` holds the value used
-    max_iter, tol : stop after this many sweeps, or once the fit changes by less than `tol`.
+    omega, mu, ridge : the paper's ω, μ and c. The first two depend on the scale of the data, and the paper took
+        1 and 1,000. By default ω is the mean `|O_i|²` of a patient and μ is `|O|² / (4 Σ |S|²)`, so that
+        neither term is lost beside the squared error. `omega_` and `mu_` hold the values used
+    max_iter, tol : stop after this many sweeps, or once one lowers the objective by less than this share.
         `loss_curve_` holds the objective after each sweep
     random_state, n_jobs : the seed, and the number of threads, which never changes the result
     """
@@ -60,11 +63,11 @@ class KimCP(TensorModel):
         self,
         n_components: int = 50,
         *,
-        omega: float = 1.0,
+        omega: float | None = None,
         mu: float | None = None,
         ridge: float = 1.0,
-        max_iter: int = 200,
-        tol: float = 5e-4,
+        max_iter: int = 1000,
+        tol: float = 1e-5,
         random_state: Any = None,
         n_jobs: int | None = None,
     ) -> None:
@@ -83,16 +86,17 @@ class KimCP(TensorModel):
         y : (patients,), 0, 1, or NaN for unlabelled
         similarity : one (codes, codes) matrix or None a mode, as `code_similarities` gives them
         """
-        for name in ("omega", "ridge", *(() if self.mu is None else ("mu",))):
+        for name in ("ridge", *(name for name in ("omega", "mu") if getattr(self, name) is not None)):
             self._require(name, at_least=0, at_most=1e15)
         X = self._begin(X)
         y = None if y is None else check_outcome(y, len(X))
         given = [] if similarity is None or self.mu == 0 else checked_similarities(similarity, X.shape[1:])
         graphs, norm = {mode: graph for mode, graph in enumerate(given) if graph.nnz}, checked_norm(X)
         size = sum(float(graph.data @ graph.data) for graph in graphs.values())
-        self.mu_ = 0.0 if size == 0 else _SIMILARITY_WEIGHT * norm / size if self.mu is None else self.mu
+        self.mu_ = 0.0 if size == 0 else _SIMILARITY_SHARE * norm / size if self.mu is None else self.mu
+        self.omega_ = 0.0 if y is None else norm / len(filled_rows(X)) if self.omega is None else self.omega
         with Workers(self.n_jobs) as workers:
-            self._finish(workers, X, y, self._solve(workers, X, norm, y if self.omega > 0 else None, graphs))
+            self._finish(workers, X, y, self._solve(workers, X, norm, y if self.omega_ > 0 else None, graphs))
         return self
 
     def _solve(
@@ -103,8 +107,9 @@ class KimCP(TensorModel):
         y: np.ndarray | None,
         graphs: dict[int, sparse.csr_array],
     ) -> Solution:
-        rank, mu, generator = self.n_components, self.mu_, self._generator()
-        factors = Factors(start_from_clusters(X, graphs, start_from_patients(X, rank, generator), generator))
+        rank, omega, mu, generator = self.n_components, self.omega_, self.mu_, self._generator()
+        plain = pruned_start(workers, X, known_codes(None, None, rank, X.shape[1:]), generator)
+        factors = Factors(start_from_clusters(X, graphs, plain, generator))
         columns = [factor[:, :rank] for factor in factors.modes]
         blocks = hold_patients(workers, X, y)
         workers.map(start_loadings, blocks, factors.joined.shape[1])
@@ -116,23 +121,33 @@ class KimCP(TensorModel):
                 descend(factors.modes[mode], gram, target, CODE_SWEEPS)
 
         theta = np.zeros(rank + 1)
-        errors: list[float] = []
         objectives: list[float] = []
         converged = False
-        while len(errors) < self.max_iter and not converged:
-            excess, lengths = sweep(
-                workers, blocks, factors, update_codes, _supervised_rows, theta, self.omega
+        while len(objectives) < self.max_iter and not converged:
+            scale = np.ones(rank)
+            for mode, graph in graphs.items() if objectives else ():
+                ridges = omega * self.ridge * theta[:-1] ** 2
+                stretch = best_stretch(columns[mode], graph, ridges / mu)
+                columns[mode] *= stretch
+                factors.grams[mode] = factors.gram(mode)
+                theta[:-1] *= stretch
+                scale /= stretch
+            excess, moments = sweep(
+                workers, blocks, factors, update_codes, _supervised_rows, scale, theta, omega
             )
             objective = norm + excess + mu * sum(_mismatch(graphs[m], columns[m]) for m in graphs)
             if y is not None:
                 theta, loss = self._update_theta(workers, blocks, theta)
-                objective += self.omega * loss
-            errors.append(relative_error(excess, norm))
+                objective += omega * loss
             objectives.append(objective)
-            converged = len(errors) > 1 and abs(errors[-2] - errors[-1]) < self.tol
+            converged = len(objectives) > 1 and abs(objectives[-2] - objective) < self.tol * max(
+                objective, norm
+            )
 
-        weights = lengths * np.prod([np.linalg.norm(mode, axis=0) for mode in columns], axis=0)
-        components = [rows * (rows >= _SMALLEST_WEIGHT) for rows in factors.components()]
+        weights = np.sqrt(moments.diagonal()) * np.prod(
+            [np.linalg.norm(mode, axis=0) for mode in columns], axis=0
+        )
+        components = [rows * (rows >= _MIN_WEIGHT) for rows in factors.components()]
         return Solution(components, weights, objectives, converged)
 
     def _update_theta(
@@ -152,23 +167,22 @@ class KimCP(TensorModel):
 
     def _memberships(self, workers: Workers, X: Cooccurrence) -> np.ndarray:
         memberships = super()._memberships(workers, X) / np.where(self.weights_ > 0, self.weights_, 1)
-        return memberships * (memberships >= _SMALLEST_MEMBERSHIP)
+        return memberships * (memberships >= _MIN_MEMBERSHIP)
 
 
 def _supervised_rows(
-    block: Patients, factor: np.ndarray, gram: np.ndarray, theta: np.ndarray, omega: float
+    block: Patients, factor: np.ndarray, gram: np.ndarray, scale: np.ndarray, theta: np.ndarray, omega: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Lower Eq. 3. The logistic curvature is at most 1/4, and that bound gives all rows one Gram matrix."""
     slopes = theta[:-1]
-    unscaled = as_row(np.ones_like(slopes))
     if block.y is None:
-        return improve_patients(block, factor, gram, unscaled, _PATIENT_SWEEPS)
-    scores = block.loadings[:, : len(slopes)] @ slopes
+        return improve_patients(block, factor, gram, as_row(scale), _PATIENT_SWEEPS)
+    scores = block.loadings[:, : len(slopes)] @ (scale * slopes).astype(np.float32)
     pulls = omega / 2 * (np.nan_to_num(block.y - expit(scores + theta[-1])) + scores / 4)
     direction = as_row(slopes)
     bound = gram + np.float32(omega / 8) * np.outer(direction[: len(gram)], direction[: len(gram)])
     return improve_patients(
-        block, factor, bound, unscaled, _PATIENT_SWEEPS, 0.0, pulls.astype(np.float32), direction
+        block, factor, bound, as_row(scale), _PATIENT_SWEEPS, 0.0, pulls.astype(np.float32), direction
     )
 
 
@@ -188,20 +202,41 @@ def _mismatch(graph: sparse.csr_array, columns: np.ndarray) -> float:
     return float(graph.data @ graph.data - 2 * np.vdot(graph @ columns, columns) + np.vdot(gram, gram))
 
 
+def best_stretch(columns: np.ndarray, graph: sparse.csr_array, costs: np.ndarray) -> np.ndarray:
+    """Factors s for B's columns that lower `|S - B diag(s²) Bᵀ|² + costs @ s²`.
+
+    A takes 1 / s and θ takes s, so the tensor's model and the log-odds stay as they are. Updates of one factor
+    at a time move along this valley very slowly.
+    """
+    columns = columns.astype(np.float64)
+    gram, reach = np.square(columns.T @ columns), np.einsum("jr,jr->r", graph @ columns, columns)
+    # Unless it is long enough to matter to S, a column is not shortened: A would grow without end.
+    shortest = np.where(gram.diagonal() > _MIN_STRETCHED * (graph.data @ graph.data), 0.5, 1.0)
+    rest = as_factor((1 - shortest)[None])
+    descend(rest, gram, as_factor((reach - costs / 2 - gram @ shortest)[None]), CODE_SWEEPS)
+    return np.sqrt(shortest + rest[0, : len(gram)])
+
+
 def descend_quartic(
     columns: np.ndarray, gram: np.ndarray, target: np.ndarray, graph: sparse.csr_array, mu: float
 ) -> np.ndarray:
-    """One projected step on Eq. 13: Eq. 16 with the diagonal of Eq. 15, halved until it descends."""
+    """One projected Gauss-Newton step on Eq. 13, halved until it descends.
+
+    A change Δ moves B Bᵀ by ΔBᵀ + BΔᵀ, whose square is at most 4 |ΔBᵀ|². That bound gives all rows one Gram
+    matrix, so the step is a non-negative least-squares problem like those of plain CP.
+    """
 
     def value(point: np.ndarray) -> float:
         return float(np.vdot(point, point @ gram - 2 * target)) + mu * _mismatch(graph, point)
 
     point = columns.astype(np.float64)
-    gradient = 2 * (point @ gram - target) + 4 * mu * (point @ (point.T @ point) - graph @ point)
-    step = gradient / (2 * gram.diagonal() + 4 * mu * (2 * point**2 + np.vdot(point, point)) + 1e-30)
-    before = value(point)
-    for halvings in range(_MOST_HALVINGS):
-        trial = np.maximum(point - step / 2**halvings, 0)
+    overlaps = point.T @ point
+    curvature = gram + 4 * mu * overlaps
+    goal = as_factor(point)
+    descend(goal, curvature, as_factor(target + 2 * mu * (graph @ point + point @ overlaps)), CODE_SWEEPS)
+    step, before = goal[:, : len(gram)] - point, value(point)
+    for halvings in range(_MAX_HALVINGS):
+        trial = point + step / 2**halvings
         if value(trial) <= before:
             return trial
     return point
