@@ -5,6 +5,7 @@ from scipy.special import expit
 
 from phenoloom import NonNegativeCP
 from phenoloom.evaluate import kim_tables
+from phenoloom.evaluate.disclosure import Census
 from phenoloom.synthetic.static import planted_cooccurrence
 
 
@@ -39,10 +40,13 @@ def test_rmse_is_the_residual_over_the_non_zeros():
     assert scores["rmse"] == pytest.approx(np.linalg.norm(residual) / np.sqrt((dense > 0).sum()), rel=1e-4)
 
 
-def test_intervals_are_students():
+def test_intervals_are_students_widened_for_shared_training_stays():
     values = [0.7, 0.8, 0.75, 0.9]
-    estimate = kim_tables.over_folds([{"auc": value} for value in [*values, np.nan]])["auc"]
-    assert estimate == pytest.approx((np.mean(values), *stats.ttest_1samp(values, 0).confidence_interval()))
+    mean, low, high = kim_tables.over_folds([{"auc": value} for value in [*values, np.nan]])["auc"]
+    students = np.ptp(stats.ttest_1samp(values, 0).confidence_interval())
+    assert (mean, (low + high) / 2) == pytest.approx([np.mean(values)] * 2)
+    assert high - low == pytest.approx(students * np.sqrt(1 + 4 / 3))
+    assert np.isnan(kim_tables.over_folds([{"auc": 0.7}])["auc"].low)
 
 
 def test_selection_takes_the_real_effects_first_and_no_twin():
@@ -61,8 +65,11 @@ def test_effects_are_estimated_on_held_out_patients():
     assert (rows[1].high_risk, rows[3].high_risk, rows[1].common) == (True, False, True)
     assert rows[1].p_value < 1e-10
     assert rows[1].prevalence == pytest.approx(0.5, abs=0.05)
-    rates = kim_tables.outcome_by_membership(rows[1].bins, test[1])
-    assert rates[-1] > rates[0] + 0.3
+    none, *_, highest = kim_tables.outcome_by_membership(
+        rows[1].levels, Census(np.arange(1500), 11, test[1] == 1)
+    )
+    assert none == (0, 0, pytest.approx(test[1][test[0][:, 1] == 0].mean()))
+    assert highest.rate > none.rate + 0.3
 
 
 @pytest.mark.parametrize("repeats", [1, 4])
@@ -86,7 +93,7 @@ def test_members_of_one_outcome_give_no_coefficient():
     assert rows[3].coefficient < 0
 
 
-def test_small_bins_are_blank():
-    rates = kim_tables.outcome_by_membership(np.repeat([0, 1], [10, 9]), np.arange(19) < 4)
-    assert rates[0] == 0.4
-    assert np.isnan(rates[1:]).all()
+def test_small_bands_are_pooled():
+    levels, died = np.repeat([0, 1, 2], [40, 4, 36]), np.arange(80) % 2 == 0
+    bands = kim_tables.outcome_by_membership(levels, Census(np.arange(80), 11, died))
+    assert bands == [(0, 0, 0.5), (0, 1, 0.5)]

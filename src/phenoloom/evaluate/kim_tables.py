@@ -7,7 +7,7 @@ Stays whose outcome is NaN are left out of every score.
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -15,13 +15,15 @@ from sklearn.metrics import roc_auc_score, roc_curve
 
 from phenoloom.core.cooccurrence import Cooccurrence
 from phenoloom.core.outcome import newton_logistic
+from phenoloom.evaluate.disclosure import Census
 from phenoloom.evaluate.distinctness import overlap, relative_length
+from phenoloom.evaluate.fold_intervals import mean_over_folds
 from phenoloom.evaluate.performance import Estimate, has_both_classes
 
-MEMBERSHIP_BINS = 10
+_MEMBERSHIP_BINS = 10
 _ENTRY_LEVEL = 0.05
 _EVENTS_PER_PHENOTYPE = 5
-_MOST_COMMON = 5  # the paper calls its five heaviest phenotypes common
+_MAX_COMMON = 5  # the paper calls its five heaviest phenotypes common
 
 
 def discrimination(
@@ -59,15 +61,8 @@ def fold_scores(
 
 
 def over_folds(folds: Sequence[Mapping[str, float]]) -> dict[str, Estimate]:
-    """Each score's mean with Student's 95% interval. A fold in which it is NaN does not count."""
-    summary = {}
-    for name in folds[0]:
-        values = np.array([fold[name] for fold in folds if not np.isnan(fold[name])])
-        mean, reach = float(values.mean()) if len(values) else np.nan, np.nan
-        if len(values) > 1:
-            reach = float(special.stdtrit(len(values) - 1, 0.975) * values.std(ddof=1) / np.sqrt(len(values)))
-        summary[name] = Estimate(mean, mean - reach, mean + reach)
-    return summary
+    """Each score's mean over the folds, with its 95% interval."""
+    return {name: mean_over_folds([fold[name] for fold in folds]) for name in folds[0]}
 
 
 def forward_selection(memberships: np.ndarray, y: np.ndarray) -> list[int]:
@@ -105,7 +100,7 @@ class SelectedPhenotype:
     weight: float  # the paper's λ
     prevalence: float  # the share of held-out stays with any membership
     common: bool
-    bins: np.ndarray  # each held-out stay's column of Table 5, from 0 to 9
+    levels: np.ndarray  # of each held-out stay: 0 for no membership, else its column of Table 5, from 1 to 10
 
     @property
     def high_risk(self) -> bool:
@@ -130,7 +125,7 @@ def selected_phenotypes(
     patients = np.arange(len(held_out)) if test_patients is None else test_patients
     coefficients, p_values = _effects(held_out, np.asarray(y_test, dtype=np.float64), patients)
     weights = model.weights_[chosen]
-    common = np.argsort(-weights, kind="stable")[: min(_MOST_COMMON, -(-len(chosen) // 2))]
+    common = np.argsort(-weights, kind="stable")[: min(_MAX_COMMON, -(-len(chosen) // 2))]
     return [
         SelectedPhenotype(
             phenotype,
@@ -139,17 +134,31 @@ def selected_phenotypes(
             float(weights[row]),
             prevalence=float(np.mean(held_out[:, row] > 0)),
             common=row in common,
-            bins=np.minimum(held_out[:, row] * MEMBERSHIP_BINS, MEMBERSHIP_BINS - 1).astype(np.int8),
+            levels=np.minimum(np.ceil(held_out[:, row] * _MEMBERSHIP_BINS), _MEMBERSHIP_BINS).astype(np.int8),
         )
         for row, phenotype in enumerate(chosen)
     ]
 
 
-def outcome_by_membership(bins: np.ndarray, y: np.ndarray, fewest: int = 10) -> np.ndarray:
-    """A row of Table 5: the outcome's rate in each bin, or NaN for a bin of under `fewest` stays."""
-    bins, y = _labelled(bins, y)
-    stays = np.bincount(bins, minlength=MEMBERSHIP_BINS)
-    return np.bincount(bins, y, MEMBERSHIP_BINS) / np.where(stays >= max(fewest, 1), stays, np.nan)
+class Band(NamedTuple):
+    """A cell of Table 5: the outcome's rate between two memberships. From 0 to 0 is no membership."""
+
+    low: float
+    high: float
+    rate: float
+
+
+def outcome_by_membership(levels: np.ndarray, census: Census) -> list[Band]:
+    """A row of Table 5, with neighbouring columns pooled until they may be published."""
+    groups = census.tally(levels)
+    return [
+        Band(
+            max(group.levels.start - 1, 0) / _MEMBERSHIP_BINS,
+            1.0 if group is groups[-1] else (group.levels.stop - 1) / _MEMBERSHIP_BINS,
+            group.events / group.stays,
+        )
+        for group in groups
+    ]
 
 
 def _labelled(values: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -9,7 +9,7 @@ from phenoloom.core.cohort import Cohort
 from phenoloom.core.errors import InputError
 from phenoloom.evaluate.disclosure import Census
 from phenoloom.evaluate.folds import patient_folds
-from phenoloom.evaluate.kim_tables import MEMBERSHIP_BINS, over_folds, selected_phenotypes
+from phenoloom.evaluate.kim_tables import outcome_by_membership, over_folds, selected_phenotypes
 from phenoloom.study.fitting import fit_model
 from phenoloom.study.models import StudyModel
 from phenoloom.study.names import default_names
@@ -34,21 +34,12 @@ def _selected(final: StudyModel, cohort: Cohort) -> list[dict[str, Any]]:
         return []
     parts = half.tensor(training), training.outcome, half.tensor(tested), tested.outcome, tested.patients
     names, (partner, similarity) = default_names(half), half.phenotypes.match(final.phenotypes)
-    involved = half.estimator.transform(parts[2]) > 0
     rows = []
     for row in selected_phenotypes(half.estimator, *parts):
-        # Level 0 is no membership, so that the prevalence is a sum of the same cells as the rates.
-        groups = census.tally(np.where(involved[:, row.phenotype], 1 + row.bins, 0))
-        apart = len(groups) == 1 or groups[0].levels == range(1)
-        members = Census(census.patients, census.least).count(involved[:, row.phenotype]) if apart else None
-        bands = [
-            {
-                "from": max(group.levels.start - 1, 0) / MEMBERSHIP_BINS,
-                "to": 1.0 if group is groups[-1] else (group.levels.stop - 1) / MEMBERSHIP_BINS,
-                "rate": group.events / group.stays,
-            }
-            for group in groups
-        ]
+        bands = outcome_by_membership(row.levels, census)
+        # The prevalence must be a sum of the same cells as the rates, or their difference could be small.
+        apart = len(bands) == 1 or bands[0].high == 0
+        members = replace(census, events=None).count(row.levels > 0) if apart else None
         rows.append(
             {name: getattr(row, name) for name in ("coefficient", "p_value", "weight", "common")}
             | {
@@ -56,7 +47,9 @@ def _selected(final: StudyModel, cohort: Cohort) -> list[dict[str, Any]]:
                 "nearest": partner[row.phenotype] + 1,
                 "similarity": similarity[row.phenotype],
                 "prevalence": members and members / len(census),
-                "bands": bands if len(bands) > 1 else [],
+                "bands": [
+                    {"from": low, "to": high, "rate": rate} for low, high, rate in bands if len(bands) > 1
+                ],
             }
         )
     return rows
