@@ -33,7 +33,8 @@ def blank_placeholders(
     events = []
     for column, batches in columns.items():
         for values in batches:
-            first, last = values.min(where=values != NO_TIME, initial=NEVER), values.max(initial=NO_TIME)
+            # Less 1, `NO_TIME` wraps around to the greatest number.
+            first, last = int((values - 1).min(initial=NEVER)) + 1, values.max(initial=NO_TIME)
             if first < _MIN_TIME or last >= _MAX_TIME:
                 count += _blank(values, (values != NO_TIME) & ((values < _MIN_TIME) | (values >= _MAX_TIME)))
             count += sum(_blank(values, values == moment) for moment in named)

@@ -4,9 +4,9 @@ import csv
 import glob
 import gzip
 import io
-import shutil
+import re
 import zipfile
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -91,7 +91,8 @@ def text_table(session: Session, path: Path, expected: Collection[str]) -> tuple
         copy = session.scratch / f"{session.fresh_name()}.csv"
         with _opened(path) as raw, _decoded(raw, encoding) as text, copy.open("w", encoding="utf-8") as out:
             out.write("header\n" * skip)  # so that an error names the line as the user's file has it
-            shutil.copyfileobj(_below(text, skip), out)
+            below = islice(enumerate(text, start=1), skip, None)
+            out.writelines(_checked(below, path, separator, quote, len(columns)))
             out.write(last_row)
         return copy
 
@@ -112,10 +113,28 @@ def _can_be_read(session: Session, relation: str) -> bool:
     return True
 
 
-def _below(text: IO[str], lines: int) -> IO[str]:
-    for _ in range(lines):
-        text.readline()
-    return text
+def _checked(
+    lines: Iterable[tuple[int, str]], path: Path, separator: str, quote: str, width: int
+) -> Iterator[str]:
+    """The numbered lines, unless two stray quotation marks would make one cell of the rows between them."""
+
+    def shape(line: str) -> tuple[int, str]:
+        return line.count(separator) + 1, re.sub(r"\d+", "0", line.partition(separator)[0].strip('" '))
+
+    opened, like_rows, first = 0, False, (0, "")
+    for number, line in lines:
+        odd = quote and line.count(quote) % 2
+        if opened:
+            like_rows = like_rows and shape(line) == first
+            if odd and like_rows:
+                raise InputError(
+                    f"cannot read {path}: line {opened} has a quotation mark that is not closed until line {number}"
+                )
+            opened *= not odd
+        elif odd and (separator + quote) in (separator + line):
+            opened, first = number, shape(line)
+            like_rows = first[0] == width
+        yield line
 
 
 def _cells(line: str, separator: str) -> list[str]:

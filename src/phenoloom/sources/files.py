@@ -101,8 +101,7 @@ def _distinct(files: Iterator[Path], skipped: dict[str, str]) -> list[Path]:
             skipped[str(file)] = f"a copy of {original.name}"
         elif (first := names.setdefault((file.parent, _ENDING.sub("", file.name).lower()), file)) != file:
             skipped[str(file)] = f"taken for another format of {first.name}"
-        else:
-            alike.append(file)
+        alike.append(file)
     return sorted(names.values(), key=lambda file: (file.parent.parts, file.name))
 
 
