@@ -59,9 +59,15 @@ def test_a_stay_that_ended_inside_the_window_is_left_out_and_counted(tmp_path):
     assert cohort.flow.rows_dropped == {"its stay fails the rule: still there at 24h": 1}
 
 
-@pytest.mark.parametrize("ending", ["DEATH", "Discharged home"])
-@pytest.mark.parametrize("later", [[], [("b", 90)]])
-def test_an_ending_inside_the_window_ends_the_stay_whatever_follows(ending, later):
+@pytest.mark.parametrize(
+    ("ending", "later"),
+    [
+        ("DEATH", []),
+        ("DEATH", [("b", 90)]),
+        *(("Discharged home", later) for later in ([], [("bill", 9)], [("b", 900)])),
+    ],
+)
+def test_an_ending_inside_the_window_ends_the_stay(ending, later):
     events = pd.concat([hours(("a", 0), (ending, 5), *later), hours(("a", 0), patient_id=2)])
     assert column(load(events, outcome="outcome"), "patient_id") == ["2"]
 

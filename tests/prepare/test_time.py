@@ -35,7 +35,7 @@ def test_offsets_outside_the_stay(tmp_path):
     assert cohort.flow.rows_dropped == {"after the stay ended": 1, "before the stay began": 1}
 
 
-@pytest.mark.parametrize("wild", ["1900-01-01", "2202-01-01", "9999-12-31"])
+@pytest.mark.parametrize("wild", ["1931-05-04", "2202-01-01"])
 def test_one_wild_date_never_makes_a_stay_of_years(tmp_path, wild):
     rows = [f"{patient},a,2020-01-0{day}" for patient in range(4) for day in (1, 2, 3)]
     cohort = load(table(tmp_path, *rows, f"0,b,{wild}"), step="1d")

@@ -33,7 +33,7 @@ def parse_endpoint(text: str) -> Endpoint:
         length = computed[2] or ("30d" if readmission else "7d")
         limit = duration(f"{length}d" if length.isdigit() else length, f"--outcome {computed[1]}")
         return Endpoint("readmission" if readmission else "long_stay", limit=limit)
-    if Path(text).exists():
+    if text.lower() not in DEATH_OUTCOMES and Path(text).exists():
         return Endpoint(file=text)
     place, equals, value = text.rpartition("=")
     place, event = (place, value.strip()) if equals else (text, None)

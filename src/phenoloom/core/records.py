@@ -8,12 +8,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from phenoloom.core.endpoint import DEATH_OUTCOMES as DEATH_OUTCOMES
+
 NO_TIME = np.iinfo(np.int64).min
 NEVER = 2**61  # later than any time, with room to add to it
-
-# Outcomes that follow from the times of the stays, with their limit: "readmission:30d", "long_stay:7d".
-COMPUTED_OUTCOME = r"(?i)(readmission|long[-_]stay)(?::(.*))?"
-DEATH_OUTCOMES = ("mortality", "death")  # which an event table may hold as a code
 
 # Dates; plain numbers on one axis a patient; or numbers that start again in each stay.
 ClockKind = Literal["calendar", "number", "stay"]
@@ -24,7 +22,7 @@ class RawCode(NamedTuple):
 
     `part` is the name by which `--domains` selects it. `timing` is "static" for a standing fact,
     "discharge" for a code that exists only once its stay is over, "summary" for the worst value of a period,
-    and otherwise empty.
+    "declared" for one that the user says was known at its time, and otherwise empty.
     """
 
     part: str
@@ -48,6 +46,11 @@ class Rows:
     known: np.ndarray | None = None  # when the row was entered
     cancelled: np.ndarray | None = None
 
+    def keep(self, rows: np.ndarray) -> None:
+        """Leave only these rows."""
+        for column, values in vars(self).items():
+            setattr(self, column, None if values is None else values[rows])
+
 
 @dataclass(frozen=True)
 class Anchors:
@@ -60,6 +63,7 @@ class Anchors:
     end: np.ndarray | None = None
     outcome: np.ndarray | None = None
     closes: bool = False  # `time` is the last instant of a window, not its first
+    details: pa.Table | None = None  # any of `age`, `sex`, `site`, `split` and `end` that the file has
 
 
 @dataclass
@@ -68,7 +72,7 @@ class Records:
 
     `stays` has `patient_id`, `stay_id`, `start` and `end`, and `patients` has `patient_id`; either is None
     where the source has no such table. They and `owners` (`patient_id`, `stay_id`) may also have `age`,
-    `birth`, `sex`, `site`, `split`, `outcome`, `index`, `order` and `next_start`. Blank ids are "".
+    `birth`, `death`, `sex`, `site`, `split`, `outcome`, `index`, `order` and `next_start`. Blank ids are "".
     """
 
     source: str

@@ -5,20 +5,21 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from phenoloom.core.cohort import Cohort, Flow
-from phenoloom.core.errors import InputError
+from phenoloom.core.errors import InputError, OutcomeAbsent
 from phenoloom.core.options import DataOptions
 from phenoloom.core.records import NO_TIME, Records
+from phenoloom.prepare import design_checks as checks
 from phenoloom.prepare.columns import flags, times
-from phenoloom.prepare.grouping import group_codes, supplementary
-from phenoloom.prepare.inclusion import select
-from phenoloom.prepare.outcomes import file_outcome
-from phenoloom.prepare.placement import COUNTED_AGAIN, Placer
+from phenoloom.prepare.grouping import Grouping, group_codes, supplementary
+from phenoloom.prepare.inclusion import select, tied_for_first
+from phenoloom.prepare.patterns import matches, raw_matches, with_declared_timing
+from phenoloom.prepare.people import final_sides, sexes
+from phenoloom.prepare.placement import COUNTED_AGAIN, Placed, Placer
 from phenoloom.prepare.plan import Plan
-from phenoloom.prepare.spans import gives_outcome_away
-from phenoloom.prepare.stays import find_stays
+from phenoloom.prepare.spans import mentions_of_death
+from phenoloom.prepare.stays import Stays, find_stays
 from phenoloom.prepare.steps import check_steps, ordered_events, step_bounds
 
 # A site sends no records of a domain if chance would so rarely leave all of its stays without any.
@@ -28,32 +29,45 @@ MAX_CHANCE_OF_NO_RECORDS = 0.05
 def assemble(records: Records, plan: Plan, given: DataOptions) -> Cohort:
     """`given` holds the options before `plan` filled them in. Empties `records.batches`, to free them."""
     _check_clock(records, plan)
-    stays, notes = find_stays(records, plan), {}
-    closes = bool(records.index and records.index.closes)
-    if records.outcomes and not (closes and records.outcomes.stay_id is None):
-        table, notes["outcomes in the file for no stay in the data"] = file_outcome(
-            stays.table, records.outcomes
-        )
-        stays = replace(stays, table=table)
+    records = with_declared_timing(records, given)
+    stays, closes = find_stays(records, plan), bool(records.index and records.index.closes)
     selection = select(stays, records, plan)
     kept = selection.failed == 0
-    table = stays.table.filter(kept)
+    table, notes = stays.table.filter(kept), records.notes + stays.notes
     if plan.options.outcome and table["outcome"].null_count == len(table):
-        raise InputError(f"the outcome {plan.options.outcome} is not known for any stay in the cohort")
+        raise OutcomeAbsent(f"the outcome {plan.options.outcome} is not known for any stay in the cohort")
+    if plan.options.first_stay:
+        notes["first only by its id: the source cannot tell it from the next"] = int(
+            tied_for_first(stays)[kept].sum()
+        )
     bounds = step_bounds(table, plan, closes)
 
-    placer = Placer(records, stays, selection, plan, _codes_to_drop(records, plan))
+    # These checks need the rows outside the window too.
+    reasons, faults = _codes_to_drop(records, stays, plan), []
+    if prospective := plan.predicting and bool(plan.observe or closes):
+        faults += checks.adrift_windows(records, stays, kept, plan)
+    if prospective and plan.endpoint:
+        unwanted = np.any([*reasons.values(), raw_matches(given.drop_codes or "", records.codes)], axis=0)
+        faults += checks.billed_codes(records, stays, unwanted)
+
+    placer = Placer(records, stays, selection, plan, reasons)
     counts, pieces = np.zeros(len(records.codes), dtype=np.int64), []
-    used = np.zeros(len(counts), dtype=bool)
     while records.batches:
         rows = records.batches.pop()
         counts += np.bincount(rows.code, minlength=len(counts))
         pieces.append(placer.place(rows))
-        used[pieces[-1].code] = True
-    dropped = +(records.dropped + placer.dropped)
-    if not used.any():
-        raise InputError(_why_empty(dropped, plan))
-    grouping = group_codes(records, given, used, counts)
+    dropped = records.dropped + placer.dropped
+
+    def grouped() -> Grouping:
+        n_kept = sum((np.bincount(piece.code, minlength=len(counts)) for piece in pieces), 0 * counts)
+        if not n_kept.any():
+            raise InputError(_why_empty(dropped, plan))
+        return group_codes(records, given, n_kept > 0, counts)
+
+    grouping = grouped()
+    if given.drop_codes:
+        dropped["a code in --drop-codes"] = _drop_named(pieces, records, grouping, given)
+        grouping = grouped()
     events, steps = ordered_events(pieces, grouping.position, bounds, plan)
     check_steps(steps, table)
 
@@ -83,8 +97,38 @@ def assemble(records: Records, plan: Plan, given: DataOptions) -> Cohort:
     )
     cohort = Cohort(_public(table, steps, plan), events, grouping.codes, flow, options, selection.true_rate)
     cohort = replace(cohort, unsent_by_domain=_unsent(cohort))
-    notes |= _notes(cohort, table, plan, closes)
-    return replace(cohort, flow=replace(flow, stay_notes=_by_size(records.notes + Counter(notes))))
+    notes.update(_notes(cohort, table, plan, closes))
+    cautions = []
+    if prospective:
+        faults += checks.empty_windows(cohort) if plan.endpoint else []
+        faults += checks.telling_silence(cohort, table, plan) if not closes else []
+        faults += checks.missing_records(cohort)
+    if found := checks.giveaways(cohort):
+        finding, option, holders = checks.name_giveaways(cohort, found)
+        notes.update(holders)
+        if prospective and not given.settled:
+            faults.append(
+                f"{finding}. If it records the outcome or what follows it, leave it out with {option}"
+            )
+        else:
+            cautions.append(
+                f"{finding}, so the scores may only restate it; a study leaves it out with {option}"
+            )
+    flow = replace(flow, stay_notes=_by_size(notes), faults=tuple(faults), cautions=tuple(cautions))
+    return replace(cohort, flow=flow)
+
+
+def _drop_named(pieces: list[Placed], records: Records, grouping: Grouping, given: DataOptions) -> int:
+    """Take the rows of `--drop-codes` out of `pieces`, and count them. It may name a code or its group."""
+    pattern, codes = given.drop_codes or "", grouping.codes
+    of_groups = matches(pattern, zip(codes.domains, codes.codes, codes.labels, strict=True))
+    named = raw_matches(pattern, records.codes) | np.append(of_groups, False)[grouping.position]
+    if not named.any() and not given.settled:
+        raise InputError(f"--drop-codes: no code fits {pattern!r}; write DOMAIN:* for a whole domain")
+    before = sum(len(piece.code) for piece in pieces)
+    for i, piece in enumerate(pieces):
+        pieces[i] = piece.take(~named[piece.code])
+    return before - sum(len(piece.code) for piece in pieces)
 
 
 def _check_clock(records: Records, plan: Plan) -> None:
@@ -109,12 +153,14 @@ def _check_clock(records: Records, plan: Plan) -> None:
             before += len(rows.code)
 
 
-def _codes_to_drop(records: Records, plan: Plan) -> dict[str, np.ndarray]:
+def _codes_to_drop(records: Records, stays: Stays, plan: Plan) -> dict[str, np.ndarray]:
     reasons = {
         "a domain that is not used": np.array([raw.part not in records.parts for raw in records.codes])
     }
     if plan.predicting:
-        reasons["death or discharge, which gives the outcome away"] = gives_outcome_away(records.codes)
+        reasons["death or discharge, which gives the outcome away"] = (
+            mentions_of_death(records.codes) | stays.discharges
+        )
     if plan.options.preset:
         reasons["a V or E code"] = np.array(list(map(supplementary, records.codes)))
     return reasons
@@ -134,7 +180,6 @@ def _by_size(counts: Counter[str]) -> dict[str, int]:
 
 
 def _public(table: pa.Table, steps: np.ndarray, plan: Plan) -> pa.Table:
-    initial = pc.utf8_upper(pc.utf8_slice_codeunits(table["sex"], 0, 1))
     columns = {
         "patient_id": table["patient_id"],
         "stay_id": table["stay_id"],
@@ -143,9 +188,9 @@ def _public(table: pa.Table, steps: np.ndarray, plan: Plan) -> pa.Table:
         if plan.options.outcome
         else np.full(len(table), np.nan),
         "age": table["age"],
-        "sex": pc.if_else(pc.is_in(initial, pa.array(["F", "M"])), initial, table["sex"]),
+        "sex": sexes(table["sex"]),
         "site": table["site"],
-        "split": table["split"],
+        "split": final_sides(table["split"]),
     }
     return pa.table(columns).combine_chunks()
 
@@ -155,7 +200,11 @@ def _notes(cohort: Cohort, table: pa.Table, plan: Plan, closes: bool) -> dict[st
     if plan.options.outcome:
         notes["outcome unknown: not used as a label"] = int(np.isnan(cohort.outcome).sum())
     if plan.predicting and plan.observe and not closes:
-        silent = flags(table["end"].is_null()) & (times(table, "last") - times(table, "start") < plan.observe)
+        silent = (
+            flags(table["end"].is_null())
+            & flags(table["start"].is_valid())
+            & (times(table, "last") - times(table, "start") < plan.observe)
+        )
         notes["no discharge time and no event after the window: may have ended inside it"] = int(silent.sum())
     for domain, unsent in cohort.unsent_by_domain.items():
         notes[f"at a site with no {domain} records: missing, not absent"] = int(unsent.sum())

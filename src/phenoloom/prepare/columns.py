@@ -8,6 +8,7 @@ from phenoloom.core.records import NO_TIME
 
 TYPES = {
     **dict.fromkeys(("start", "end", "last", "index", "birth", "next_start"), pa.int64()),
+    **dict.fromkeys(("death", "aged_at"), pa.int64()),  # `aged_at` is the time at which `age` holds
     **dict.fromkeys(("age", "outcome", "order"), pa.float64()),
     **dict.fromkeys(("patient_id", "stay_id", "sex", "site", "split"), pa.string()),
 }

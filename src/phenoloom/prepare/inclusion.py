@@ -101,6 +101,13 @@ def _rules(stays: Stays, records: Records, plan: Plan) -> Iterator[tuple[str, np
             yield f"still there at {when}", (end == NO_TIME) | (end >= close), hint
 
 
+def tied_for_first(stays: Stays) -> np.ndarray:
+    """The first stays that nothing but their id puts before the patient's second."""
+    order, start = stays.table["order"].fill_null(0).to_numpy(), times(stays.table, "start")
+    same = (np.diff(stays.patient) == 0) & (order[1:] == order[:-1]) & (start[1:] == start[:-1])
+    return (np.diff(stays.patient, prepend=-1) != 0) & np.append(same, False)
+
+
 def _at(site: pa.ChunkedArray, sites: tuple[str, ...], check: bool) -> np.ndarray:
     known = sorted(pc.unique(site).drop_null().to_pylist(), key=lambda text: (len(text), text))
     if check and (absent := [each for each in sites if each not in known]):

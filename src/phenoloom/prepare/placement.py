@@ -107,6 +107,8 @@ class Placer:
             drop("entered after the window closed", known >= close)
         start = self._start[stay]
         early = timed & (latest < self._earliest[stay])
+        if timing is not None:
+            early &= timing[at] != _STATIC
         drop("before the stay began", early if end is None else early & (end < start))
         drop("after the stay ended", time > self._last[stay] + self._stays.margin)
 

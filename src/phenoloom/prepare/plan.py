@@ -3,8 +3,10 @@
 from dataclasses import dataclass, replace
 
 from phenoloom.core.durations import duration
+from phenoloom.core.endpoint import Endpoint
 from phenoloom.core.errors import InputError
 from phenoloom.core.options import DataOptions
+from phenoloom.prepare.patterns import TIMINGS
 
 KIM_2017 = "kim2017"
 
@@ -18,6 +20,7 @@ class Plan:
     step: int | None
     min_stay: int | None
     max_stay: int | None
+    endpoint: Endpoint | None = None
 
     @property
     def by_event(self) -> bool:
@@ -43,6 +46,10 @@ def make_plan(given: DataOptions) -> Plan:
         raise InputError(f"--unit takes stay or patient, not {given.unit!r}")
     if given.max_codes is not None and given.max_codes < 1:
         raise InputError(f"--max-codes must be at least 1, not {given.max_codes}")
+    if unknown := [when for when in given.known.values() if when.lower() not in TIMINGS]:
+        raise InputError(
+            f"--known takes PATTERN=before, PATTERN=time or PATTERN=discharge, not {unknown[0]!r}"
+        )
     outcome = given.outcome or ("mortality" if given.preset and not given.settled else None)
     options = replace(
         given,
@@ -61,4 +68,5 @@ def make_plan(given: DataOptions) -> Plan:
         length(options.step, '--step, if not "event",', "event"),
         length(options.min_stay, "--min-stay"),
         length(options.max_stay, "--max-stay"),
+        options.endpoint,
     )

@@ -11,7 +11,8 @@ from phenoloom.core.durations import DAY, YEAR
 from phenoloom.core.ragged import runs
 from phenoloom.core.records import NEVER, NO_TIME, RawCode, Records, Rows
 
-# A code that these match in full ends its stay.
+# A code that these match in full may end its stay. They only spare users an option: where a code
+# of another wording gives the outcome away, `design_checks` finds it in the data.
 _DEATH = re.compile(
     r"((meds|patient|pt|hospital|in hospital|icu|discharged?|disposition|status|outcome) )*"
     r"(death|died|dead|deceased|expired|mortality)( (in hospital|in icu|event|flag))?"
@@ -23,6 +24,9 @@ _DISCHARGE = re.compile(
 # These only keep a code from being a feature. R99 and 798 are ICD's codes for death of unknown cause.
 _OF_DEATH = re.compile(r"\b(death|died|deceased|expired|autopsy|post ?mortem)\b|^(outcome|r99|798 ?[129])$")
 _OF_ANOTHER = re.compile(r"\b(family|history|fetal|foetal|intrauterine|risk|member|air|gas|volume|co2)\b")
+GRACE = DAY // 2  # results and bills still come in after a discharge
+# Of the rows of a code that means discharge, at least so many are the last of their stay or patient.
+MIN_SHARE_FINAL, MIN_ROWS_TO_JUDGE = 0.25, 5
 _SHORT_STAY = 180 * DAY
 _PLACEHOLDER_GAP = 20 * YEAR  # from a date such as 1900-01-01
 
@@ -37,19 +41,35 @@ def _says(test: Callable[[str], object], codes: list[RawCode]) -> np.ndarray:
     return np.array([any(map(passes, (raw.code, raw.label, raw.domain))) for raw in codes], dtype=bool)
 
 
-def endings(codes: list[RawCode]) -> tuple[np.ndarray, np.ndarray]:
-    """Which codes record a death, and which a discharge."""
-    return _says(_DEATH.fullmatch, codes), _says(_DISCHARGE.fullmatch, codes)
+def death_codes(codes: list[RawCode]) -> np.ndarray:
+    """Which codes record a death."""
+    return _says(_DEATH.fullmatch, codes)
 
 
-def gives_outcome_away(codes: list[RawCode]) -> np.ndarray:
-    """Which codes record or mention the patient's death or discharge."""
+def mentions_of_death(codes: list[RawCode]) -> np.ndarray:
+    """Which codes record or mention the patient's death."""
+    return _says(
+        lambda text: _DEATH.fullmatch(text) or (_OF_DEATH.search(text) and not _OF_ANOTHER.search(text)),
+        codes,
+    )
 
-    def test(text: str) -> object:
-        mentions = _OF_DEATH.search(text) and not _OF_ANOTHER.search(text)
-        return mentions or _DEATH.fullmatch(text) or _DISCHARGE.fullmatch(text)
 
-    return _says(test, codes)
+def discharge_codes(records: Records, group_of_owner: np.ndarray, n_groups: int) -> np.ndarray:
+    """Which codes record a discharge. One that stays usually outlast, as they do a wound's, does not."""
+    worded = _says(_DISCHARGE.fullmatch, records.codes)
+    if not worded.any():
+        return worded
+    last = find_spans(records, group_of_owner, n_groups).last
+    n_rows, n_final = np.zeros((2, len(worded)), dtype=np.int64)
+    for rows in records.batches:
+        if rows.time is not None:
+            at = np.flatnonzero(
+                worded[rows.code] & (rows.time != NO_TIME) & (group_of_owner[rows.owner] >= 0)
+            )
+            final = closing(rows)[at] + GRACE >= last[group_of_owner[rows.owner[at]]]
+            n_rows += np.bincount(rows.code[at], minlength=len(worded))
+            n_final += np.bincount(rows.code[at[final]], minlength=len(worded))
+    return worded & ((n_rows < MIN_ROWS_TO_JUDGE) | (n_final >= MIN_SHARE_FINAL * n_rows))
 
 
 @dataclass(frozen=True)
@@ -70,7 +90,13 @@ class Spans:
 def _timed(
     records: Records, group_of_owner: np.ndarray, codes: np.ndarray | None = None
 ) -> Iterator[tuple[np.ndarray, ...]]:
-    """The group, time and closing time of the rows that have a group and a time, batch by batch."""
+    """The group, time and closing time of the rows that have a group and a time, batch by batch.
+
+    Standing facts are left out, since they are no part of a stay's course.
+    """
+    standing = np.array([raw.timing == "static" for raw in records.codes], dtype=bool)
+    if standing.any():
+        codes = ~standing if codes is None else codes & ~standing
     for rows in records.batches:
         if rows.time is None:
             continue
@@ -98,6 +124,18 @@ def find_spans(
             np.minimum.at(first, group, time)
             np.maximum.at(last, group, until)
     return Spans(np.where(last == NO_TIME, NO_TIME, first), last)
+
+
+def rows_after(records: Records, group_of_owner: np.ndarray, limit: np.ndarray) -> tuple[np.ndarray, ...]:
+    """For each group: its first time from `limit` on or `NEVER`, the rows from then on, and all its rows."""
+    following, (n_after, n_rows) = np.full(len(limit), NEVER), np.zeros((2, len(limit)), dtype=np.int64)
+    for group, time, _ in _timed(records, group_of_owner):
+        after = time >= limit[group]
+        later = group[after]
+        np.minimum.at(following, later, time[after])
+        np.add.at(n_after, later, 1)
+        np.add.at(n_rows, group, 1)
+    return following, n_after, n_rows
 
 
 def without_wild_times(records: Records, group_of_owner: np.ndarray, spans: Spans, gap: int) -> Spans:

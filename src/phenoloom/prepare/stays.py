@@ -1,6 +1,7 @@
 """The units of study: a source's stays, those that events imply, patients, or windows at index times."""
 
-from dataclasses import dataclass, replace
+from collections import Counter
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -20,11 +21,33 @@ from phenoloom.prepare.columns import (
     times,
     with_nulls,
 )
-from phenoloom.prepare.outcomes import coded_deaths, match_rows, own_outcome
+from phenoloom.prepare.outcomes import (
+    coded_deaths,
+    file_outcome,
+    match_rows,
+    own_outcome,
+    with_details,
+    with_labelled,
+)
+from phenoloom.prepare.people import with_ages, with_births, with_sides
 from phenoloom.prepare.plan import Plan
-from phenoloom.prepare.spans import Spans, endings, find_spans, overlaps, without_wild_times
+from phenoloom.prepare.spans import (
+    GRACE,
+    Spans,
+    death_codes,
+    discharge_codes,
+    find_spans,
+    overlaps,
+    rows_after,
+    without_wild_times,
+)
 
 _WILD_GAP = "365d"
+MIN_TIME_AT_HOME = 7 * DAY  # events that follow a discharge after so long belong to another stay
+
+
+def _nothing() -> np.ndarray:
+    return np.zeros(0, dtype=np.int64)
 
 
 @dataclass(frozen=True)
@@ -45,38 +68,68 @@ class Stays:
     margin: int = DAY  # how far outside a stay a row still counts
     unit: str = "stay"
     wild_gap: str | None = None
+    start_of_owner: np.ndarray = field(default_factory=_nothing)  # of a row's stay, whatever its window
+    discharges: np.ndarray = field(default_factory=_nothing)  # whether each code records a discharge
+    notes: Counter[str] = field(default_factory=Counter)  # what was settled by a rule, in all the data
+
+    @property
+    def opened_by_event(self) -> np.ndarray:
+        """Whether each stay starts at its first event, for want of a time of admission."""
+        return flags(self.table["opened_by_event"])
 
     def __len__(self) -> int:
         return len(self.table)
 
 
 def find_stays(records: Records, plan: Plan) -> Stays:
-    options, owners = plan.options, with_nulls(records.owners)
-    stays = (
-        _implied(owners, records) if records.stays is None else _declared(owners, with_nulls(records.stays))
-    )
-    if records.stays is None and records.patients is None:
-        stays = replace(stays, table=coded_deaths(stays.table, stays.stay_of_owner, records, plan))
+    options, owners = plan.options, with_sides(with_nulls(records.owners), plan)
+    stays = _in_the_source(records, owners, plan)
     unit = options.unit or _default_unit(records, stays, owners, plan)
     by_patient = records.index is not None and records.index.stay_id is None
     if records.clock == "stay" and (by_patient or (unit == "patient" and (plan.observe or options.step))):
         raise InputError(
             f"{records.source} has no clock that spans stays; use --first-stay, or times by stay_id"
         )
-    stays = _with_patients(stays, records, owners)
+    stays, labels = _with_patients(stays, records, owners, plan), records.outcomes
+    if by_patient and labels is records.index:
+        labels = None  # each label is a window of its own
     if unit == "stay" or by_patient:
-        stays = _timed(stays, records, plan)
-        stays = replace(stays, table=own_outcome(stays.table, stays.patient, records, plan))
-    if unit == "patient" or by_patient:
+        stays = _with_outcome(_timed(stays, records, plan), records, plan)
+    if by_patient and labels and labels.stay_id is not None:  # a window has the outcome of its stay
+        stays, labels = replace(stays, table=file_outcome(stays.table, labels, stays.notes)), None
+    if by_patient:
+        assert records.index is not None
         whole = _timed(_merged(stays, records, owners), records, plan)
-        if by_patient:
-            assert records.index is not None
-            stays = _at_index_times(whole, stays, records.index, plan)
-        else:
-            stays = replace(whole, table=own_outcome(whole.table, whole.patient, records, plan))
+        stays = replace(
+            _at_index_times(whole, stays, records.index, plan), start_of_owner=stays.start_of_owner
+        )
+    elif unit == "patient":
+        stays = _with_outcome(_timed(_merged(stays, records, owners), records, plan), records, plan)
     if (options.index_time or records.index) and not by_patient:
         stays = _shifted(stays, records.index, plan)
-    return _in_order(replace(stays, unit=unit))
+    if labels:
+        stays = replace(stays, table=file_outcome(stays.table, labels, stays.notes))
+    return _in_order(replace(stays, unit=unit, table=with_ages(stays.table, plan)))
+
+
+def _in_the_source(records: Records, owners: pa.Table, plan: Plan) -> Stays:
+    """The stays that the source lists or its events imply, with what an outcome file adds to them."""
+    if records.stays is None:
+        stays = _implied(owners, records)
+    else:
+        stays = _declared(owners, with_sides(with_nulls(records.stays), plan))
+    table = stays.table
+    if records.outcomes:
+        table = with_details(with_labelled(table, records), records.outcomes, plan)
+    elif records.stays is None and records.patients is None:
+        table = coded_deaths(table, stays.stay_of_owner, records, plan)
+    return replace(stays, table=table)
+
+
+def _with_outcome(stays: Stays, records: Records, plan: Plan) -> Stays:
+    return replace(
+        stays, table=own_outcome(stays.table, stays.patient, stays.unit, records, plan, stays.notes)
+    )
 
 
 def _declared(owners: pa.Table, table: pa.Table) -> Stays:
@@ -98,9 +151,12 @@ def _declared(owners: pa.Table, table: pa.Table) -> Stays:
 
 
 def _implied(owners: pa.Table, records: Records) -> Stays:
-    """One stay for each pair of ids. A patient with no stay id has one; other such rows join by time."""
-    named = flags(owners["stay_id"].is_valid())
+    """One stay for each pair of ids and admission. A patient with neither has one; other rows join by time."""
+    admission = _admissions(owners)
+    named = flags(owners["stay_id"].is_valid()) | (admission >= 0)
     keys = both_ids(owners["patient_id"], owners["stay_id"])
+    if several := bool((admission > 0).any()):
+        keys = both_ids(keys, pa.array(np.maximum(admission, 0)).cast(pa.string()))
     if not named.all():
         has_stays = positions(owners["patient_id"], owners["patient_id"].filter(named)) >= 0
         keys = pc.if_else(named | ~has_stays, keys, None)
@@ -112,8 +168,39 @@ def _implied(owners: pa.Table, records: Records) -> Stays:
         raise InputError(
             f"patient {owners['patient_id'][int(differs.argmax())]} has two outcomes in one stay"
         )
-    table = put(table, stay_id=pc.coalesce(table["stay_id"], table["patient_id"]))
-    return Stays(table, stay[:0], stay, stay[:0], np.full(len(owners), NO_TIME))
+    stay_id, notes = pc.coalesce(table["stay_id"], table["patient_id"]), Counter[str]()
+    if several:
+        number = np.zeros(len(table), dtype=np.int64)
+        np.maximum.at(number, stay[stay >= 0], admission[stay >= 0])
+        numbered = pc.binary_join_element_wise(stay_id, pa.array(number + 1).cast(pa.string()), "#")
+        stay_id = pc.if_else(number > 0, numbered, stay_id)
+        notes["in the data with the id of an earlier admission: a stay of its own"] = int((number > 0).sum())
+    table = with_births(put(table, stay_id=stay_id), owners, stay, records)
+    return Stays(table, stay[:0], stay, stay[:0], np.full(len(owners), NO_TIME), notes=notes)
+
+
+def _admissions(owners: pa.Table) -> np.ndarray:
+    """Where one pair of ids has several admissions, each owner's place among them. Otherwise -1.
+
+    Times of discharge stand in where there are none of admission. A bare date is the same admission as
+    a time on that day.
+    """
+    time = times(owners, "start" if owners["start"].null_count < len(owners) else "end")
+    place = np.full(len(owners), -1)
+    if len(timed := np.flatnonzero(time != NO_TIME)):
+        keys = both_ids(owners["patient_id"], owners["stay_id"])
+        pair = positions(keys, keys)
+        timed = timed[np.lexsort((time[timed], pair[timed]))]
+        pair, time = pair[timed], time[timed]
+        dated = (time[:-1] % DAY == 0) | (time[1:] % DAY == DAY - 1)
+        same = (time[1:] == time[:-1]) | (dated & (time[1:] // DAY == time[:-1] // DAY))
+        count = np.cumsum(np.r_[False, ~same])
+        number = count - count[np.searchsorted(pair, pair)]
+        place[timed] = np.where(np.isin(pair, pair[number > 0]), number, -1)
+        # Rows with no stay id, beside others that have one, join those stays by time.
+        with_ids = owners["patient_id"].filter(owners["stay_id"].is_valid())
+        place[flags(owners["stay_id"].is_null()) & (positions(owners["patient_id"], with_ids) >= 0)] = -1
+    return place
 
 
 def _default_unit(records: Records, stays: Stays, owners: pa.Table, plan: Plan) -> str:
@@ -133,7 +220,7 @@ def _patient_ids(stays: Stays, records: Records, owners: pa.Table) -> pa.Array:
     return pc.unique(pa.chunked_array(chunks, pa.string())).drop_null()
 
 
-def _with_patients(stays: Stays, records: Records, owners: pa.Table) -> Stays:
+def _with_patients(stays: Stays, records: Records, owners: pa.Table, plan: Plan) -> Stays:
     ids = _patient_ids(stays, records, owners)
     patient = positions(stays.table["patient_id"], ids)
     of_owner = np.where(
@@ -141,10 +228,32 @@ def _with_patients(stays: Stays, records: Records, owners: pa.Table) -> Stays:
     )
     if records.clock == "stay":  # a time means nothing without its stay
         of_owner[stays.stay_of_owner < 0] = -1
-    table = _filled(stays.table, records, ("age", "birth", "sex", "site", "split"))
+    table = put(stays.table, aged_at=pc.if_else(stays.table["age"].is_valid(), stays.table["start"], None))
+    table = with_sides(_filled(table, records, ("age", "birth", "sex", "site", "split")), plan)
+    if plan.endpoint and plan.endpoint.kind == "readmission" and records.clock != "stay":
+        table = put(table, death=_deaths(table, patient, of_owner, ids, records))
+    discharges = np.zeros(len(records.codes), dtype=bool)
+    if plan.predicting:
+        discharges = discharge_codes(records, stays.stay_of_owner, len(stays))
     opens = np.maximum(times(table, "start"), -NEVER) - DAY
     visits = (patient, opens, np.asarray(table["end"].fill_null(NEVER)))
-    return replace(stays, table=table, patient=patient, patient_of_owner=of_owner, visits=visits)
+    return replace(
+        stays, table=table, patient=patient, patient_of_owner=of_owner, visits=visits, discharges=discharges
+    )
+
+
+def _deaths(
+    table: pa.Table, patient: np.ndarray, of_owner: np.ndarray, ids: pa.Array, records: Records
+) -> np.ndarray:
+    """When each stay's patient died, by the table of patients, a column or a code; or `NO_TIME`."""
+    if records.patients is not None:
+        patients = with_nulls(records.patients)
+        return look_up(
+            times(patients, "end"), positions(table["patient_id"], patients["patient_id"]), NO_TIME
+        )
+    death = find_spans(records, of_owner, len(ids), death_codes(records.codes)).first
+    np.maximum.at(death, patient, times(table, "death"))
+    return death[patient]
 
 
 def _filled(table: pa.Table, records: Records, names: tuple[str, ...]) -> pa.Table:
@@ -159,7 +268,7 @@ def _filled(table: pa.Table, records: Records, names: tuple[str, ...]) -> pa.Tab
 def _merged(stays: Stays, records: Records, owners: pa.Table) -> Stays:
     """One unit a patient. Its `last` holds the end of the last stay, and its `end` a known death."""
     ids = _patient_ids(stays, records, owners)
-    padded = pa.concat_tables([stays.table, with_nulls(pa.table({"patient_id": ids}))])
+    padded = pa.concat_tables([with_nulls(stays.table), with_nulls(pa.table({"patient_id": ids}))])
     table = summarise(padded, np.concatenate([stays.patient, np.arange(len(ids))]))
     blank = pa.nulls(len(ids), pa.int64())
     table = put(table, stay_id=ids, last=table["end"], end=blank, next_start=blank)
@@ -185,13 +294,21 @@ def _timed(stays: Stays, records: Records, plan: Plan) -> Stays:
         spans = without_wild_times(records, groups, spans, gap)
         end[(end != NO_TIME) & (end - gap > np.maximum(start, spans.last)) & (start != NO_TIME)] = NO_TIME
     if plan.predicting and records.stays is None:
-        died, left = (find_spans(records, groups, len(stays), codes) for codes in endings(records.codes))
+        left = _discharged(stays, records, spans)
         # In a history of years, or before an index time, a discharge does not end what is studied.
         if wild_gap != "none" and plan.observe and not records.index:
             end = np.where(end == NO_TIME, left.first, end)
         else:
             discharged = np.maximum(discharged, left.last)
-        end = np.where((died.first != NO_TIME) & ((end == NO_TIME) | (died.first < end)), died.first, end)
+        died, death = (
+            find_spans(records, groups, len(stays), death_codes(records.codes)).first,
+            times(table, "death"),
+        )
+        died = np.where((died == NO_TIME) & (death >= spans.first) & (death <= spans.last + DAY), death, died)
+        stays.notes["in the data with events over a day after a death: ended at the death"] = int(
+            ((died != NO_TIME) & ((died // DAY + 2) * DAY <= spans.last)).sum()
+        )
+        end = np.where((died != NO_TIME) & ((end == NO_TIME) | (died < end)), died, end)
     end = np.where(
         (end == NO_TIME) & (discharged != NO_TIME) & (discharged + DAY >= spans.last), discharged, end
     )
@@ -201,8 +318,27 @@ def _timed(stays: Stays, records: Records, plan: Plan) -> Stays:
     start = np.where(from_events, spans.first, start)
     end = np.where(end == NO_TIME, end, np.maximum(end, start))
     last = np.where(end != NO_TIME, end, np.maximum(spans.last, start))
-    table = put(table, start=start, end=end, last=last)
-    return replace(stays, table=table, wild_gap=wild_gap)
+    if stays.unit == "stay":  # an age that a short record bears is the age at its start
+        brief = from_events & (last - start <= YEAR) & flags(table["age"].is_valid())
+        table = put(table, aged_at=np.where(brief, start, times(table, "aged_at")))
+    table = put(table, start=start, end=end, last=last, opened_by_event=pa.array(from_events))
+    return replace(stays, table=table, wild_gap=wild_gap, start_of_owner=look_up(start, groups, NO_TIME))
+
+
+def _discharged(stays: Stays, records: Records, spans: Spans) -> Spans:
+    """The first and last code of discharge that ends each stay. A stay whose events go on has not ended."""
+    left = find_spans(records, stays.stay_of_owner, len(stays), stays.discharges)
+    if not stays.discharges.any():
+        return left
+    coded = left.first != NO_TIME
+    limit = np.where(left.first % DAY == 0, left.first + DAY, left.first) + GRACE
+    following = rows_after(records, stays.stay_of_owner, limit)[0]
+    final = np.where(coded & (left.last + GRACE >= spans.last), left.last, NO_TIME)
+    first = np.where(coded & (following > left.first + MIN_TIME_AT_HOME), left.first, final)
+    stays.notes["in the data with events after a code of discharge: not ended by it"] = int(
+        (coded & (first == NO_TIME)).sum()
+    )
+    return Spans(first, left.last)
 
 
 def _window(time: np.ndarray, closes: bool, earliest: np.ndarray, plan: Plan) -> dict[str, np.ndarray]:
@@ -240,14 +376,20 @@ def _at_index_times(patients: Stays, stays: Stays, index: Anchors, plan: Plan) -
     rows = usable[first]
     patient, time = patient[rows], index.time[rows]
     table = patients.table.take(patient)
+    low, high = times(stays.table, "start") // DAY * DAY, times(stays.table, "last")
+    inside, stay = overlaps(patient, time, stays.patient, low, high)
+    current = np.full(len(rows), -1)
+    current[inside] = stay
+    table = put(
+        table,
+        **{name: pc.coalesce(pick(stays.table[name], current), table[name]) for name in ("age", "aged_at")},
+    )
     if index.outcome is not None:
         outcome = index.outcome[rows]
         if not np.array_equal(outcome[same.ravel()], index.outcome[usable], equal_nan=True):
             raise InputError(f"{index.name} gives two outcomes for one patient and time")
     else:
         outcome = np.full(len(rows), np.nan)
-        low, high = times(stays.table, "start") // DAY * DAY, times(stays.table, "last")
-        inside, stay = overlaps(patient, time, stays.patient, low, high)
         np.fmax.at(outcome, inside, stays.table["outcome"].to_numpy()[stay])
     end = times(table, "end") if index.end is None else index.end[rows]
     if index.closes:  # the source's last word on a patient is not known at a prediction time
@@ -269,12 +411,8 @@ def _at_index_times(patients: Stays, stays: Stays, index: Anchors, plan: Plan) -
 
 
 def _in_order(stays: Stays) -> Stays:
-    """Sorted by patient and then by time, whatever the order of the rows, and with ages worked out."""
+    """Sorted by patient and then by time, whatever the order of the rows."""
     table = stays.table
-    lived = pc.divide(pc.subtract(table["start"], table["birth"]).cast(pa.float64(), safe=False), float(YEAR))
-    # MIMIC-III hides ages over 89 by moving the birth three centuries back.
-    years = pc.floor(pc.add(lived, 0.003))
-    table = put(table, age=pc.coalesce(table["age"], pc.if_else(pc.greater(years, 150), 90.0, years)))
     keys = (
         {"digits": pc.utf8_length(table["patient_id"])}
         | {name: table[name] for name in ("patient_id", "order", "start")}

@@ -3,17 +3,30 @@
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from phenoloom.core.errors import InputError
 from phenoloom.core.options import DataOptions
-from phenoloom.core.records import DEATH_OUTCOMES, RawCode, Records
+from phenoloom.core.records import Anchors, RawCode, Records
 from phenoloom.core.vocabulary import DRUG_DOMAINS
+from phenoloom.sources.domains import ONE_DOMAIN, joined_domains
 from phenoloom.sources.scan import EMPTY_ROW, Scanner, closing_time
 from phenoloom.sources.session import literal, name, plain_name, reading
-from phenoloom.sources.side_tables import ID_NAMES, TIME_NAMES, find_columns, outcome_values
+from phenoloom.sources.side_tables import (
+    DETAIL_NAMES,
+    ID_NAMES,
+    TIME_NAMES,
+    chosen_columns,
+    expected_columns,
+    find_columns,
+    outcome_values,
+    read_outcomes,
+    years,
+)
 from phenoloom.sources.stores import Entry, Store, Table, with_numbers
 
 # Each column with the other names under which it is recognised.
@@ -26,126 +39,208 @@ COLUMNS = {
     "label": ("description",),
     "system": ("code_system", "icd_version"),
     "recorded_time": (),
-    "admit_time": ("admittime", "admission_time", "admit_date", "admission_date"),
-    "discharge_time": ("dischtime", "discharge_date"),
-    "age": (),
-    "sex": ("gender",),
-    "site": (),
-    "split": (),
+    "admit_time": (
+        "admittime",
+        "admission_time",
+        "admit_date",
+        "admission_date",
+        "admission_datetime",
+        "admitted_at",
+    ),
+    "birth_date": ("date_of_birth", "dob", "birthdate"),
+    "death_time": ("deathtime", "death_date", "date_of_death", "dod"),
+    **DETAIL_NAMES,
 }
+# For a readmission: the columns that say whether a stay ended in death, unless --columns outcome names one.
+_DEATH_COLUMNS = ("mortality", "death", "died", "dead", "deceased", "expired", "hospital_expire_flag")
 _FIELDS = {
     "end_time": "end",
     "recorded_time": "known",
     "admit_time": "admitted",
     "discharge_time": "discharged",
+    "birth_date": "birth",
+    "death_time": "death",
 }
-_OF_THE_STAY = ("admitted", "discharged", "age", "sex", "site", "split", "outcome")
+_OF_THE_STAY = ("admitted", "discharged", "birth", "death", "age", "sex", "site", "split", "outcome")
 _IDS, _TIMES = ("patient_id", "stay_id", "code"), ("time", "end_time", "recorded_time")
-_ONE_DOMAIN = "event"
+_NO_CODE = RawCode("", "", "", "no code", "", "")  # holds the place of a row that only bears an outcome
 
 
-def read_event_tables(scanner: Scanner, store: Store, options: DataOptions, outcome: str | None) -> Records:
-    """`outcome` names a column of the table itself, if the outcome is not in a file."""
+@dataclass(frozen=True)
+class _Found:
+    """A table's heading, with its column for each of `COLUMNS` that it has."""
+
+    entry: Entry
+    table: Table
+    columns: dict[str, str]
+
+
+def read_event_tables(scanner: Scanner, store: Store, options: DataOptions) -> Records:
+    """The events, with the outcome if that is a column of theirs or of a table beside them."""
     if unknown := [key for key in options.columns if key not in (*COLUMNS, "outcome")]:
         raise InputError(f"--columns can name {', '.join(COLUMNS)} and outcome, not {unknown[0]}")
-    expected = {*COLUMNS, *(each for names in COLUMNS.values() for each in names)}
-    expected |= {*map(plain_name, options.columns.values()), outcome or "code"}
-    tables, skipped = _event_tables(store, options, expected)
-    families = {entry.family for entry, _, _ in tables}
-    plans = []
-    for entry, table, columns in tables:
-        fields = {_FIELDS.get(key, key): name(column) for key, column in columns.items()}
-        if columns.get("time") == "time" and "date" in table.columns:  # perhaps the time of day stands apart
-            whole_time = "regexp_matches(time::VARCHAR, '^ *[0-9]{1,2}:') IS FALSE"
-            joined = "nullif(concat_ws(' ', nullif(split_part(date::VARCHAR, ' 00:00:00', 1), ''), time), '')"
-            fields["time"] = f"CASE WHEN {whole_time} THEN time::VARCHAR ELSE {joined} END"
-        if outcome and outcome in table.columns:
-            fields["outcome"] = name(outcome)
-        if "domain" not in fields and len(families) > 1:
-            fields["domain"] = literal(entry.family)
-        plans.append((entry.open(expected) if entry.heading else table, fields, columns))
-    attributes = [key for key in _OF_THE_STAY if any(key in fields for _, fields, _ in plans)]
-    if outcome and "outcome" not in attributes and outcome not in DEATH_OUTCOMES:
-        raise InputError(
-            f"there is no outcome file {options.outcome}, and {store.place} has no such column; "
-            "--outcome takes a table of patient_id or stay_id, and outcome"
-        )
+    candidates = _outcome_columns(options)
+    expected = expected_columns(COLUMNS, options) | set(candidates)
+    tables, others = _event_tables(store, options, expected)
+    outcome = next((each for each in candidates if any(each in one.table.columns for one in tables)), None)
+    outcomes = None if outcome else _outcomes_beside(scanner, store, others, options, expected)
+
+    by_file = len({each.entry.family for each in tables}) > 1
+    plans = [(each, _fields(each, outcome, by_file)) for each in tables]
+    attributes = [key for key in _OF_THE_STAY if any(key in fields for _, fields in plans)]
     scanner.owner_fields += tuple(attributes)
-    for table, fields, columns in plans:
-        patient, code = fields["patient_id"], fields["code"]
-        blank = f"{patient} IS NULL OR ({code} IS NULL AND trim({patient}::VARCHAR) = '')"
-        fields["drop"] = f"CASE WHEN {blank} THEN 'no patient id' END"
-        ids, times = ([columns[key] for key in keys if key in columns] for keys in (_IDS, _TIMES))
-        with reading(table.place):
-            table = with_numbers(scanner.session, table, ids, times)
-        scanner.events(table, fields, _judge(columns))
-    codes, owners = list(scanner.codes), scanner.owners()
+    for each, fields in plans:
+        table = store.read(each.entry, expected)
+        named = [column for column in chosen_columns(options).get("code", ()) if column in table.columns]
+        for column in named or [each.columns["code"]]:
+            _scan(scanner, table, fields | {"code": name(column)}, each.columns | {"code": column})
+    owners = scanner.owners()
+    # A name that the user or a saved model gives for a domain stays a domain.
+    given = {domain.casefold() for domain in (*options.domains, *options.group)}
+    files = {_domain(each.entry.family) for each in tables if by_file and "domain" not in each.columns}
+    codes = _recoded(scanner, joined_domains(list(scanner.codes), scanner.batches, owners, files - given))
     if not codes:
         raise InputError(f"{store.place} has no rows with a patient_id and a code")
 
     found = sorted({raw.domain for raw in codes})
     wanted = tuple(dict.fromkeys(domain.casefold() for domain in options.domains))
-    absent = [domain for domain in wanted if domain not in found]
-    if absent and (not options.settled or len(absent) == len(wanted)):
+    if not options.settled and (absent := [domain for domain in wanted if domain not in found]):
         raise InputError(f"there is no domain {absent[0]}; this data has {', '.join(found[:30])}")
     return Records(
-        source="event table" + (f" (not read: {', '.join(skipped[:10])})" if skipped else ""),
+        source="event table",
         clock=scanner.clock.kind,
-        owners=_typed(scanner, owners, store.place) if attributes else owners,
+        owners=_typed(scanner, owners, store.place, outcome, options) if attributes else owners,
         codes=codes,
         batches=scanner.batches,
         dropped=scanner.dropped,
         parts=wanted or tuple(found),
         default_groups={domain: "name" if domain in DRUG_DOMAINS else "auto" for domain in found},
+        outcomes=outcomes,
     )
+
+
+def _outcome_columns(options: DataOptions) -> list[str]:
+    """The names under which the events may bear the outcome or, for a readmission, a death."""
+    endpoint = options.endpoint
+    if endpoint is None or endpoint.file or endpoint.kind == "long_stay":
+        return []
+    if endpoint.name:
+        return [plain_name(endpoint.name), *chosen_columns(options).get("outcome", ())[: endpoint.is_death]]
+    return chosen_columns(options).get("outcome", list(_DEATH_COLUMNS))
+
+
+def _outcomes_beside(
+    scanner: Scanner, store: Store, others: list[_Found], options: DataOptions, expected: Collection[str]
+) -> Anchors | None:
+    """The outcomes of the one table without codes, such as a table of people, that has their column."""
+    endpoint = options.endpoint
+    if endpoint is None or endpoint.file or not endpoint.name:
+        return None
+    column = plain_name(endpoint.name)
+    holders = [each for each in others if column in each.table.columns and each.columns.keys() & ID_NAMES]
+    if len(holders) > 1:
+        raise InputError(
+            f"both {holders[0].table.place} and {holders[1].table.place} have a column {column}; "
+            f"choose with --outcome FILE:{options.outcome}"
+        )
+    if holders:
+        return read_outcomes(scanner, endpoint, options, store.read(holders[0].entry, expected))
+    if not endpoint.is_death:
+        raise InputError(
+            f"there is no outcome file {endpoint.name}, and {store.place} has no such column; "
+            "--outcome takes a table of patient_id or stay_id, and outcome"
+        )
+    return None
+
+
+def _fields(found: _Found, outcome: str | None, by_file: bool) -> dict[str, str]:
+    """The SQL for each field of a table's rows."""
+    fields = {_FIELDS.get(key, key): name(column) for key, column in found.columns.items()}
+    if (
+        found.columns.get("time") == "time" and "date" in found.table.columns
+    ):  # the time of day may stand apart
+        whole_time = "regexp_matches(time::VARCHAR, '^ *[0-9]{1,2}:') IS FALSE"
+        joined = "nullif(concat_ws(' ', nullif(split_part(date::VARCHAR, ' 00:00:00', 1), ''), time), '')"
+        fields["time"] = f"CASE WHEN {whole_time} THEN time::VARCHAR ELSE {joined} END"
+    if outcome and outcome in found.table.columns:
+        fields["outcome"] = name(outcome)
+    if "domain" not in fields and by_file:
+        fields["domain"] = literal(found.entry.family)
+    return fields
+
+
+def _scan(scanner: Scanner, table: Table, fields: dict[str, str], columns: Mapping[str, str]) -> None:
+    patient, code = fields["patient_id"], fields["code"]
+    blank = f"{patient} IS NULL OR ({code} IS NULL AND trim({patient}::VARCHAR) = '')"
+    ids, times = ([columns[key] for key in keys if key in columns] for keys in (_IDS, _TIMES))
+    with reading(table.place):
+        table = with_numbers(scanner.session, table, ids, times)
+    drop = {"drop": f"CASE WHEN {blank} THEN 'no patient id' END"}
+    scanner.events(table, fields | drop, _judge(columns, labelled="outcome" in fields))
+
+
+def _recoded(scanner: Scanner, domains: Mapping[str, str]) -> list[RawCode]:
+    """The codes in their final `domains`. Rows with no code have left their owners, and are now dropped."""
+    if not domains and _NO_CODE not in scanner.codes:
+        return list(scanner.codes)
+    codes: dict[RawCode, int] = {}
+    position = np.full(len(scanner.codes), -1, dtype=np.int32)
+    for i, raw in enumerate(scanner.codes):
+        if raw != _NO_CODE:
+            domain = domains.get(raw.domain, raw.domain)
+            position[i] = codes.setdefault(raw._replace(part=domain, domain=domain), len(codes))
+    for rows in scanner.batches:
+        rows.code = position[rows.code]
+        if n_blank := int((rows.code < 0).sum()):
+            scanner.dropped["no code"] += n_blank
+            rows.keep(rows.code >= 0)
+    return list(codes)
 
 
 def _event_tables(
     store: Store, options: DataOptions, expected: Collection[str]
-) -> tuple[list[tuple[Entry, Table, dict[str, str]]], list[str]]:
-    """The tables that hold events with their columns, and the names of the other tables."""
-    named = [options.outcome, options.index_time, *options.group.values()]
+) -> tuple[list[_Found], list[_Found]]:
+    """The tables that hold events, and the others."""
+    named = [options.endpoint and options.endpoint.file, options.index_time, *options.group.values()]
     aside = {Path(path).resolve() for path in named if path and Path(path).is_file()}
-    entries = list({(entry.folders, entry.name): entry for entry in store.entries}.values())
+    entries = store.entries
     if len({entry.path for entry in entries}) > 1:
         entries = [entry for entry in entries if not entry.path or entry.path.resolve() not in aside]
-    tables, others, unread = [], [], []
+    tables, others = [], []
     for entry in entries:
         try:
             table = entry.peek(expected)
         except InputError:
             if len(entries) == 1 or not entry.place.lower().endswith(".txt"):
                 raise
-            unread.append(entry.name)  # notes that lie beside the tables
+            store.skip(entry, "not a table")  # notes that lie beside the tables
             continue
-        columns = find_columns(table, COLUMNS, options)
-        if "patient_id" in columns and "code" in columns:
-            tables.append((entry, table, columns))
+        found = _Found(entry, table, find_columns(table, COLUMNS, options))
+        if {"patient_id", "code"} <= found.columns.keys():
+            tables.append(found)
         else:
-            others.append((entry, table, columns))
+            others.append(found)
+            store.skip(entry, "no column " + ("code" if "patient_id" in found.columns else "patient_id"))
     # A table with codes and times is meant as events, so its want of a patient id is a fault.
-    faulty = [each for each in others if not tables or {"code", "time"} <= each[2].keys()]
-    if faulty:
-        _, table, columns = max(faulty, key=lambda each: len(each[2]))
-        key = "patient_id" if "patient_id" not in columns else "code"
-        wanted = options.columns.get(key, key)
+    if faulty := [each for each in others if not tables or {"code", "time"} <= each.columns.keys()]:
+        nearest = max(faulty, key=lambda each: len(each.columns))
+        key = "patient_id" if "patient_id" not in nearest.columns else "code"
         raise InputError(
-            f"{table.place} has no column {wanted}; its columns are {_listed(table.columns)}. "
-            f"Name the one to use with --columns {key}=NAME"
+            f"{nearest.table.place} has no column {options.columns.get(key, key)}; its columns are "
+            f"{_listed(nearest.table.columns)}. Name the one to use with --columns {key}=NAME"
         )
     if not tables:
-        raise InputError(f"{store.place} holds no tables (CSV, TSV, Parquet or xlsx)")
-    for key, column in options.columns.items():
-        if (
-            key in COLUMNS
-            and not options.settled
-            and all(columns.get(key) != plain_name(column) for _, _, columns in tables)
-        ):
-            table = tables[0][1]
-            raise InputError(
-                f"{table.place} has no column {column}; its columns are {_listed(table.columns)}"
-            )
-    return tables, [entry.name for entry, _, _ in others] + unread
+        unread = "".join(f"; {place}: {reason}" for place, reason in list(store.unread().items())[:3])
+        raise InputError(f"{store.place} holds no tables that can be read{unread}")
+    for key, columns in chosen_columns(options).items():
+        if key in COLUMNS and not options.settled:
+            for column in columns:
+                if not any(column in each.table.columns for each in (*tables, *others)):
+                    table = tables[0].table
+                    raise InputError(
+                        f"{table.place} has no column {column}; its columns are {_listed(table.columns)}"
+                    )
+    return tables, others
 
 
 def _listed(columns: Collection[str]) -> str:
@@ -156,7 +251,11 @@ def _listed(columns: Collection[str]) -> str:
     return ", ".join(names[:30])
 
 
-def _judge(columns: Mapping[str, str]) -> Callable[[RawCode, str], tuple[RawCode, str]]:
+def _domain(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold().rstrip(".") or ONE_DOMAIN
+
+
+def _judge(columns: Mapping[str, str], labelled: bool) -> Callable[[RawCode, str], tuple[RawCode, str]]:
     zero_is_unmapped = re.search("ndc|concept_id", columns["code"])
 
     def judge(raw: RawCode, reason: str) -> tuple[RawCode, str]:
@@ -165,31 +264,31 @@ def _judge(columns: Mapping[str, str]) -> Callable[[RawCode, str], tuple[RawCode
         headed = {"code": raw.code, "domain": raw.domain, "label": raw.label}
         if all(plain_name(text) == columns[key] for key, text in headed.items() if key in columns):
             return raw, EMPTY_ROW  # the header again, where files were joined
-        if zero_is_unmapped and not raw.code.strip("0"):
-            return raw, "no code"
+        if not raw.code or (zero_is_unmapped and not raw.code.strip("0")):
+            return (_NO_CODE, reason) if labelled else (raw, "no code" if raw.code else reason)
         if raw.code == "MEDS_BIRTH":  # it would open every window at birth
             return raw, "a birth"
-        domain = unicodedata.normalize("NFKC", raw.domain).casefold().rstrip(".") or _ONE_DOMAIN
+        domain = _domain(raw.domain)
         icd = re.fullmatch(r"(?i)(?:icd[-_ ]?)?(9|10)(?:[-_ ]?cm)?", raw.system)
         return RawCode(domain, domain, f"ICD{icd[1]}" if icd else raw.system, raw.code, raw.label, ""), reason
 
     return judge
 
 
-def _typed(scanner: Scanner, owners: pa.Table, place: str) -> pa.Table:
+def _typed(
+    scanner: Scanner, owners: pa.Table, place: str, outcome: str | None, options: DataOptions
+) -> pa.Table:
     """The columns that describe a stay, which were gathered as text."""
     renamed = {"admitted": "start", "discharged": "end"}
     fields = {renamed.get(key, key): name(key) for key in owners.column_names}
     if "age" in fields:
-        years = (
-            r"try_cast(replace(regexp_replace(age, '^[<>=]+|\s*(\+|y\w*)$', '', 'gi'), ',', '.') AS DOUBLE)"
-        )
-        fields["age"] = f"{years} + (age LIKE '>%' AND age NOT LIKE '>=%')::INTEGER"
+        fields["age"] = years("age")
     table = Table(f"the stays of {place}", f"SELECT * FROM {scanner.session.register(owners)}", [])
-    typed = scanner.small_table(table, fields, ("start", "end"))
+    typed = scanner.small_table(table, fields, ("start", "end", "birth", "death"))
     columns = dict(zip(typed.column_names, typed.columns, strict=True))
-    if "end" in fields:
-        columns["end"] = closing_time(typed, "end")
-    if "outcome" in fields:
-        columns["outcome"] = outcome_values(typed["outcome"].combine_chunks(), lambda _: place)
+    columns |= {key: closing_time(typed, key) for key in ("end", "death") if key in fields}
+    if outcome:
+        columns["outcome"] = outcome_values(
+            typed["outcome"].combine_chunks(), lambda _: place, outcome, options
+        )
     return pa.table(columns)

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from phenoloom.core.durations import duration
-from phenoloom.core.errors import InputError
+from phenoloom.core.errors import InputError, OutcomeAbsent
 from phenoloom.core.options import DataOptions
-from phenoloom.core.records import COMPUTED_OUTCOME, Records
+from phenoloom.core.records import Records
 from phenoloom.sources.clock import Clock
 from phenoloom.sources.databases import DATABASE_FILES, database_file_store, database_store, is_url
 from phenoloom.sources.described import DescribedSource
@@ -20,7 +20,13 @@ from phenoloom.sources.event_table import read_event_tables
 from phenoloom.sources.files import file_store
 from phenoloom.sources.scan import Progress, Scanner
 from phenoloom.sources.session import MalformedTextError, Session, open_session, plain_name
-from phenoloom.sources.side_tables import read_code_map, read_index_times, read_outcomes
+from phenoloom.sources.side_tables import (
+    DETAIL_NAMES,
+    ID_NAMES,
+    read_code_map,
+    read_index_times,
+    read_outcomes,
+)
 from phenoloom.sources.stores import Store, frame_store
 
 _GROUPING = re.compile(r"[a-z0-9-]+|(prefix|ancestor):.*", re.IGNORECASE)
@@ -67,11 +73,13 @@ def _read(
     clock = Clock(unit, options.date_order, own.get("clock"), bool(own.get("time_unit") or options.time_unit))
     scanner = Scanner(session, clock, progress=progress)
     source = DescribedSource(scanner, store, description) if description else None
-    outcome, outcome_file = _name_or_file(options, source)
+    endpoint = options.endpoint
+    outcome = _own_outcome(options, source) if source else None
+    outcome_file = endpoint.file if endpoint and not outcome else None
     named_index = source and options.index_time in source.index_times
 
     # The small files come first, so that a fault in one is found at once.
-    outcomes = read_outcomes(scanner, outcome_file, options) if outcome_file else None
+    outcomes = read_outcomes(scanner, endpoint, options) if endpoint and outcome_file else None
     index = None
     if outcomes and outcomes.closes:
         index = outcomes
@@ -88,8 +96,13 @@ def _read(
         index = source.cohort(options.cohort_id)
 
     if source is None:
-        records = read_event_tables(scanner, store, options, outcome)
-    elif options.columns.keys() - {"outcome", "patient_id", "stay_id"} and not options.settled:
+        records = read_event_tables(scanner, store, options)
+        outcomes = outcomes or records.outcomes
+        index = outcomes if outcomes and outcomes.closes else index
+    elif (
+        options.columns.keys() - {"outcome", *ID_NAMES, *(DETAIL_NAMES if outcomes else ())}
+        and not options.settled
+    ):
         raise InputError(
             "--columns is for event tables; to read other columns, give --source with a .toml file"
         )
@@ -106,22 +119,20 @@ def _read(
     )
 
 
-def _name_or_file(options: DataOptions, source: DescribedSource | None) -> tuple[str | None, str | None]:
-    """The outcome for the source itself to read, or else the file that holds it."""
-    given = options.outcome
-    if not given:
-        return None, None
-    known = source.outcomes if source else []
-    if plain_name(given) in known:
-        return plain_name(given), None
-    if computed := re.fullmatch(COMPUTED_OUTCOME, given):  # nobody is readmitted after a death
-        return ("mortality" if "mortality" in known and computed[1].lower() == "readmission" else None), None
-    if Path(given).exists() or re.search(r"[./\\]", given):
-        return None, given
-    if source:
+def _own_outcome(options: DataOptions, source: DescribedSource) -> str | None:
+    """The outcome for a described source to read from its own tables."""
+    endpoint, known = options.endpoint, source.outcomes
+    if endpoint is None:
+        return None
+    if not endpoint.event and (name := plain_name(str(options.outcome))) in known:
+        return name
+    if endpoint.kind == "readmission":  # nobody is readmitted after a death
+        return "mortality" if "mortality" in known else None
+    if endpoint.kind == "recorded" and not endpoint.file:
         choices = ", ".join([*known, "readmission:30d", "long_stay:7d"])
-        raise InputError(f"there is no outcome or file {given}; --outcome takes {choices} or a file")
-    return plain_name(given), None
+        fault = OutcomeAbsent if endpoint.is_death else InputError
+        raise fault(f"there is no outcome or file {options.outcome}; --outcome takes {choices} or a file")
+    return None
 
 
 def open_store(session: Session, data: Any, stack: ExitStack) -> Store:

@@ -1,5 +1,6 @@
 """The small tables that go with the data: outcomes, index times and code maps."""
 
+import shlex
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from phenoloom.core.endpoint import Endpoint
 from phenoloom.core.errors import InputError
 from phenoloom.core.options import DataOptions
 from phenoloom.core.records import NO_TIME, Anchors
@@ -19,7 +21,18 @@ from phenoloom.sources.stores import Table
 
 ID_NAMES = {
     "patient_id": ("patientid", "subject_id", "person_id", "uniquepid"),
-    "stay_id": ("stayid", "hadm_id", "encounter_id", "visit_id", "visit_occurrence_id", "patientunitstayid"),
+    "stay_id": (
+        "stayid",
+        "hadm_id",
+        "encounter_id",
+        "visit_id",
+        "visit_occurrence_id",
+        "patientunitstayid",
+        "admission_id",
+        "hospitalization_id",
+        "episode_id",
+        "icustay_id",
+    ),
 }
 TIME_NAMES = (
     "timestamp",
@@ -32,60 +45,122 @@ TIME_NAMES = (
     "step",
     "day",
 )
-_OUTCOME_NAMES = {**ID_NAMES, "outcome": ("boolean_value", "label"), "prediction_time": ()}
+# What an event table or an outcome file may say of a stay.
+DETAIL_NAMES = {
+    "discharge_time": ("dischtime", "discharge_date", "discharge_datetime", "discharged_at"),
+    "age": (),
+    "sex": ("gender",),
+    "site": (),
+    "split": (),
+}
+_OUTCOME_NAMES = {**ID_NAMES, "outcome": ("boolean_value", "label"), "prediction_time": (), **DETAIL_NAMES}
 _INDEX_NAMES = {**ID_NAMES, "prediction_time": (), "index_time": ("index_date", "time", *TIME_NAMES)}
 _MAP_NAMES = {"code": (), "group": ()}
 _OUTCOMES = {
-    **dict.fromkeys(("1", "yes", "y", "true", "t"), 1.0),
-    **dict.fromkeys(("0", "no", "n", "false", "f"), 0.0),
+    **dict.fromkeys(("1", "yes", "y", "true", "t", "dead", "died", "deceased", "expired"), 1.0),
+    **dict.fromkeys(("0", "no", "n", "false", "f", "alive", "survived", "living"), 0.0),
     **dict.fromkeys(BLANKS, np.nan),
 }
 
 
+def chosen_columns(options: DataOptions) -> dict[str, list[str]]:
+    """The columns that `--columns` gives for each key. None at all leaves that key aside."""
+    return {
+        key: list(filter(None, map(plain_name, names.split("|")))) for key, names in options.columns.items()
+    }
+
+
+def expected_columns(wanted: Mapping[str, Collection[str]], options: DataOptions) -> set[str]:
+    """Every name by which a table's header may be found."""
+    names = (*wanted.values(), *chosen_columns(options).values())
+    return {*wanted, *(each for others in names for each in others)}
+
+
 def find_columns(table: Table, wanted: Mapping[str, Collection[str]], options: DataOptions) -> dict[str, str]:
-    """The table's column for each wanted one that it has: the one in `--columns`, or a usual name."""
-    chosen = {key: plain_name(column) for key, column in options.columns.items()}
-    found = {}
+    """The table's column for each wanted one that it has: the first in `--columns`, or a usual name."""
+    chosen, found = chosen_columns(options), {}
+    taken = {column for columns in chosen.values() for column in columns}
     for key, others in wanted.items():
-        usual = [column for column in (key, *others) if column not in chosen.values()]
-        if column := next((each for each in (chosen.get(key), *usual) if each in table.columns), None):
+        if chosen.get(key) == []:
+            continue
+        named = [column for column in chosen.get(key, ()) if column in table.columns]
+        if len(named) > 1 and key != "code":
+            raise InputError(
+                f"--columns gives both {named[0]} and {named[1]} as the {key} of {table.place}; give one"
+            )
+        usual = [column for column in (key, *others) if column not in taken and column in table.columns]
+        if column := next(iter(named + usual), None):
             if any(each.startswith(f"{column}#") for each in table.columns):
                 raise InputError(f"{table.place} has two columns named {column}")
             found[key] = column
     return found
 
 
-def outcome_values(texts: pa.Array, row: Callable[[int], str]) -> np.ndarray:
-    """0, 1, or NaN where blank. `row` says where a row is, for the message about one that is neither."""
-    plain = pc.replace_substring_regex(pc.utf8_lower(texts), r"^([01])([.,]0*)?(e[-+]?0+)?$", r"\1")
-    positions = pc.index_in(plain, pa.array(list(_OUTCOMES)))
+def years(age: str) -> str:
+    """SQL for an age as people type it: 70, "70 years", or "> 89" for 90."""
+    bare = rf"regexp_replace({age}, '^\s*[<>=]+|\s*(\+|y\w*)\s*$', '', 'gi')"
+    over = f"(ltrim({age}) LIKE '>%' AND ltrim({age}) NOT LIKE '>=%')::INTEGER"
+    return f"try_cast(replace({bare}, ',', '.') AS DOUBLE) + {over}"
+
+
+def outcome_values(
+    texts: pa.Array, row: Callable[[int], str], prefix: str, options: DataOptions
+) -> np.ndarray:
+    """0, 1, or NaN where blank. For messages, `row` says where a row is and `prefix` names its column."""
+
+    def plain(cells: pa.Array) -> pa.Array:
+        return pc.replace_substring_regex(pc.utf8_lower(cells), r"^(\d+)([.,]0*)?(e[-+]?0+)?$", r"\1")
+
+    cells, event = plain(texts), options.endpoint and options.endpoint.event
+    if event:
+        wanted = plain(pa.array([each.strip() for each in event.split("|")]))
+        if not options.settled and (absent := set(wanted.to_pylist()) - set(pc.unique(cells).to_pylist())):
+            some = ", ".join(sorted(filter(None, pc.unique(texts).to_pylist()))[:10])
+            raise InputError(f"no outcome of {prefix} is {min(absent)!r}; its values include {some}")
+        happened, blank = (np.asarray(pc.is_in(cells, each)) for each in (wanted, pa.array(BLANKS)))
+        return np.where(blank & ~happened, np.nan, happened)
+    positions = pc.index_in(cells, pa.array(list(_OUTCOMES)))
     if positions.null_count:
         at = pc.index(positions.is_null(), True).as_py()
         raise InputError(
-            f"{row(at + 1)}: the outcome {texts[at].as_py()!r} is not 0/1, yes/no, true/false or blank"
+            f"{row(at + 1)}: the outcome {texts[at].as_py()!r} is not 0/1, yes/no, true/false, dead/alive or "
+            f"blank; name the value that is the event with --outcome {shlex.quote(f'{prefix}=VALUE')}"
         )
     return np.array(list(_OUTCOMES.values()))[positions.to_numpy()]
 
 
-def read_outcomes(scanner: Scanner, path: str, options: DataOptions) -> Anchors:
-    """An outcome file. With a `prediction_time` column, as MEDS labels have, each row is a window's end."""
-    table, columns = _open(scanner, path, _OUTCOME_NAMES, options, "outcome")
+def read_outcomes(
+    scanner: Scanner, endpoint: Endpoint, options: DataOptions, table: Table | None = None
+) -> Anchors:
+    """The file of `endpoint`, or a `table` that lies beside the events.
+
+    With a `prediction_time` column, as MEDS labels have, each row is a window's end.
+    """
+    if endpoint.name:
+        options = replace(options, columns={**options.columns, "outcome": endpoint.name})
+    table = table or _only_table(
+        scanner, str(endpoint.file), expected_columns(_OUTCOME_NAMES, options), "outcome"
+    )
+    columns = _with_ids(table, _OUTCOME_NAMES, options)
+    if endpoint.name and columns.get("outcome") != plain_name(endpoint.name):
+        raise InputError(f"{table.place} has no column {endpoint.name}")
     if "outcome" not in columns:
         raise InputError(
             f"{table.place} has no column outcome; name the one to use with --columns outcome=NAME"
         )
-    return _anchors(scanner, table, columns, "prediction_time")
+    return _anchors(scanner, table, columns, "prediction_time", options)
 
 
 def read_index_times(scanner: Scanner, path: str, options: DataOptions) -> Anchors:
     """A file of the times at which windows open, or with `prediction_time`, at which they close."""
-    table, columns = _open(scanner, path, _INDEX_NAMES, options, "index time")
+    table = _only_table(scanner, path, expected_columns(_INDEX_NAMES, options), "index time")
+    columns = _with_ids(table, _INDEX_NAMES, options)
     if "prediction_time" in columns:
         columns.pop("index_time", None)
     elif "index_time" not in columns:
         raise InputError(f"{table.place} has no column index_time")
     return _anchors(
-        scanner, table, columns, "prediction_time" if "prediction_time" in columns else "index_time"
+        scanner, table, columns, "prediction_time" if "prediction_time" in columns else "index_time", options
     )
 
 
@@ -119,28 +194,34 @@ def _only_table(scanner: Scanner, path: str, expected: Collection[str], what: st
     )
 
 
-def _open(
-    scanner: Scanner, path: str, wanted: Mapping[str, Collection[str]], options: DataOptions, what: str
-) -> tuple[Table, dict[str, str]]:
-    expected = {*wanted, *(each for names in wanted.values() for each in names)}
-    table = _only_table(scanner, path, expected | set(map(plain_name, options.columns.values())), what)
+def _with_ids(table: Table, wanted: Mapping[str, Collection[str]], options: DataOptions) -> dict[str, str]:
     columns = find_columns(table, wanted, options)
     if not columns.keys() & ID_NAMES:
         raise InputError(f"{table.place} has no column patient_id or stay_id")
-    return table, columns
+    return columns
 
 
-def _anchors(scanner: Scanner, table: Table, columns: Mapping[str, str], time: str) -> Anchors:
+def _anchors(
+    scanner: Scanner, table: Table, columns: Mapping[str, str], time: str, options: DataOptions
+) -> Anchors:
     fields = {key: name(column) for key, column in columns.items()}
     ids = [key for key in ID_NAMES if key in columns]
     # Blank out a header that is there again, where files were joined.
     header = f"lower(trim({fields[ids[0]]})) = '{columns[ids[0]]}'"
     fields = {key: f"CASE WHEN ({header}) IS NOT TRUE THEN {cell} END" for key, cell in fields.items()}
-    rows = scanner.small_table(table, fields, (time,))
+    if "age" in fields:
+        fields["age"] = years(f"({fields['age']})::VARCHAR")
+    rows = scanner.small_table(table, fields, (time, "discharge_time"))
     patient_id, stay_id = (rows[key].combine_chunks() if key in ids else None for key in ID_NAMES)
     anchors = Anchors(table.place, patient_id, stay_id)
     if "outcome" in columns:
-        anchors = replace(anchors, outcome=outcome_values(rows["outcome"].combine_chunks(), table.row))
+        file = options.endpoint and options.endpoint.file
+        prefix = f"{file}:{columns['outcome']}" if file else columns["outcome"]
+        outcome = outcome_values(rows["outcome"].combine_chunks(), table.row, prefix, options)
+        details = {key: rows[key] for key in DETAIL_NAMES if key in columns}
+        if details.pop("discharge_time", None) is not None:
+            details["end"] = closing_time(rows, "discharge_time")
+        anchors = replace(anchors, outcome=outcome, details=pa.table(details) if details else None)
     if time not in columns:
         return anchors
     times = closing_time(rows, time) if time == "prediction_time" else rows[time].to_numpy()
