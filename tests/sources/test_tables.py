@@ -129,7 +129,8 @@ def test_an_unknown_outcome_is_unlabelled(tmp_path):
 
 
 def test_a_site_without_drug_orders_is_shown(tmp_path):
-    notes = load(folder(tmp_path, EICU)).flow.stay_notes
+    data = folder(tmp_path, EICU, medication="2,5,20,30,No,Aspirin,")
+    notes = load(data).flow.stay_notes
     assert notes == {"at a site with no drug records: missing, not absent": 1}
 
 
@@ -225,5 +226,5 @@ def test_a_death_after_the_start_of_an_omop_visit_with_no_end_leaves_it_unlabell
 def test_the_benchmark_cohort_is_read_as_mimic(tmp_path):
     write_mimic(tmp_path, scale=0.002)
     cohort = load(tmp_path, outcome="mortality")
-    assert (cohort.flow.source, cohort.options.domains) == ("MIMIC-III", ("lab", "age", "drug", "treatment"))
+    assert (cohort.flow.source, cohort.options.domains) == ("MIMIC-III", ("lab", "age", "drug"))
     assert 0 < cohort.outcome.mean() < 0.3

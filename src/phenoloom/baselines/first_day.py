@@ -12,10 +12,14 @@ import pyarrow as pa
 
 from phenoloom.baselines.measurements import RANGES
 from phenoloom.baselines.severity import SCORES, Severity
+from phenoloom.core.durations import DAY
 from phenoloom.core.errors import InputError
+from phenoloom.sources.clock import Clock
+from phenoloom.sources.described_tables import DescribedTables
+from phenoloom.sources.description import Description
 from phenoloom.sources.opening import open_store, recognise
-from phenoloom.sources.session import Session, name, open_session, reading
-from phenoloom.sources.stores import Store
+from phenoloom.sources.scan import Scanner
+from phenoloom.sources.session import Session, open_session, reading
 
 
 @dataclass(frozen=True)
@@ -92,10 +96,11 @@ def read_first_day(
             raise InputError(f"severity scores need the table {lacking[0]}, which the data lacks")
         scripts = [_script(stem) for stem in recipe.scripts]
         words = set(re.findall(r"\w+", re.sub("--.*", "", "\n".join(scripts))))
+        scanner = Scanner(session, Clock(DAY, kind=description.sections.get("clock")))
         with reading("the tables of the first day"):
-            # MIMIC-IV, and extracts of MIMIC-III, have no flag for charting errors.
-            for table, optional in (dict.fromkeys(recipe.needed, "error") | recipe.optional).items():
-                _make_view(session, store, table, words, optional.split())
+            tables = DescribedTables(scanner, store, _widened(description, recipe, words))
+            for table in (*recipe.needed, *recipe.optional):
+                session.db.execute(f"CREATE TEMP VIEW {table} AS {tables.table(table).query}")
             _choose(session, stay_ids)
             for script in scripts:
                 session.db.execute(script)
@@ -107,13 +112,11 @@ def _script(stem: str) -> str:
     return files(__package__).joinpath("sql", f"{stem}.sql").read_text(encoding="utf-8")
 
 
-def _make_view(session: Session, store: Store, table: str, words: set[str], optional: list[str]) -> None:
-    query, found = "SELECT 1 LIMIT 0", []
-    if store.find(table):
-        opened = store.open(table, words)
-        query, found = opened.query, opened.columns
-    blanks = "".join(f", NULL::VARCHAR AS {name(column)}" for column in optional if column not in found)
-    session.db.execute(f"CREATE TEMP VIEW {table} AS SELECT *{blanks} FROM ({query})")
+def _widened(description: Description, recipe: _Recipe, words: set[str]) -> Description:
+    """The source's description, with the columns and optional tables that the scripts read."""
+    optional = {table: columns.split() for table, columns in recipe.optional.items()}
+    sections = {**description.sections, "optional": {**description.section("optional"), **optional}}
+    return Description(description.title, sections, description.words | words)
 
 
 def _choose(session: Session, stay_ids: Sequence[str] | None) -> None:

@@ -1,32 +1,33 @@
 """Run a description against the tables of a store."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from phenoloom.core.errors import InputError
 from phenoloom.core.options import DataOptions
-from phenoloom.core.records import Anchors, RawCode, Records
+from phenoloom.core.records import DEATH_OUTCOMES, NO_TIME, Anchors, RawCode, Records
+from phenoloom.sources.described_people import read_people
+from phenoloom.sources.described_tables import DescribedTables, tables_in
 from phenoloom.sources.description import (
     IMPOSSIBLE,
     NORMAL,
     ROW_FIELDS,
-    STAY_FIELDS,
     Description,
     finding_sql,
     milder_findings,
 )
 from phenoloom.sources.scan import Scanner, closing_time
-from phenoloom.sources.session import literal, name, plain_name, reading
-from phenoloom.sources.stores import Store, Table
+from phenoloom.sources.session import literal, reading
+from phenoloom.sources.stores import Store
 
-_PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*)\}")
-_TIMES = ("start", "end", "birth", "index", "next_start")
-_NUMBERS = ("age", "order", "outcome")
+_TYPE_MARK = "|"  # while a table is scanned, a row's type rides behind its timing
 
 
 class DescribedSource:
@@ -35,12 +36,15 @@ class DescribedSource:
     def __init__(self, scanner: Scanner, store: Store, description: Description) -> None:
         self._scanner, self._session = scanner, scanner.session
         self._store, self._description = store, description
-        self._opened: dict[str, Table] = {}
+        self._tables = DescribedTables(scanner, store, description)
 
     @property
     def outcomes(self) -> list[str]:
         sections = map(self._description.section, ("stays", "patients"))
-        return list(dict.fromkeys(key for section in sections for key in section.get("outcomes", {})))
+        named = [key for section in sections for key in section.get("outcomes", {})]
+        if self._description.section("deaths").get("complete"):
+            named += DEATH_OUTCOMES
+        return list(dict.fromkeys(named))
 
     @property
     def index_times(self) -> list[str]:
@@ -48,28 +52,44 @@ class DescribedSource:
 
     def read(self, options: DataOptions, purpose: str, outcome: str | None) -> Records:
         """`purpose` picks the default domains: "stay", "window" or "temporal"."""
-        parts = self._choose_parts(options, purpose)
-        stays, patients = (self._people(key, outcome, options.index_time) for key in ("stays", "patients"))
+        parts, absent = self._choose_parts(options, purpose)
+        self._tables.define_concepts()
+        people = read_people(self._scanner, self._tables, self._description, options, outcome)
         labels: dict[int, str] = {}
+        fed: dict[str, tuple[str, ...]] = {}
         for entry in self._description.events:
-            if ("domain_from" in entry or _part(entry) in parts) and not self._missing(entry["from"]):
-                first = len(self._scanner.codes)
+            own = [
+                part
+                for part in parts
+                if part not in absent and ("domain_from" in entry or part == _part(entry))
+            ]
+            if own and not self._tables.missing(entry["from"]):
+                first, rows_before = len(self._scanner.codes), self._rows_read()
                 self._scan(entry, parts)
                 labels |= self._look_up(entry.get("dictionary"), first)
-        codes = [raw._replace(label=labels.get(i, raw.label)) for i, raw in enumerate(self._scanner.codes)]
+                for part in own if self._rows_read() > rows_before else ():
+                    fed[part] = tuple(dict.fromkeys([*fed.get(part, ()), *tables_in(entry["from"])]))
+        absent |= {part: self._tables_of(part) for part in parts if part not in fed and part not in absent}
+        codes, row_types = self._without_types(labels)
+        owners = self._scanner.owners()
+        self._date_bills(codes, owners, people.other_visits)
         ancestors = self._description.section("ancestors")
-        has_ancestors = ancestors and not self._missing(ancestors["from"])
+        has_ancestors = ancestors and not self._tables.missing(ancestors["from"])
         groups = self._description.section("group")
         return Records(
             source=self._description.title,
             clock=self._scanner.clock.kind,
-            owners=_whole_ids(self._scanner.owners()),
+            owners=owners,
             codes=codes,
             batches=self._scanner.batches,
             dropped=self._scanner.dropped,
-            parts=parts,
-            stays=stays,
-            patients=patients,
+            parts=parts if options.domains or not fed else tuple(part for part in parts if part in fed),
+            stays=people.stays,
+            patients=people.patients,
+            tables=fed,
+            absent=absent,
+            notes=people.notes,
+            row_types=row_types,
             default_groups={
                 key: rule for key, rule in groups.items() if has_ancestors or "ancestor" not in rule
             },
@@ -82,8 +102,9 @@ class DescribedSource:
             raise InputError(
                 f"--cohort-id needs a cohort table, which {self._description.title} does not have"
             )
-        fields = {key: f"({section[key]})::VARCHAR" for key in section if key != "from"}
-        rows = self._scanner.small_table(self._relation(section["from"]), fields, _TIMES)
+        fields = {key: section[key] for key in ("start", "end") if key in section}
+        fields |= {key: f"({section[key]})::VARCHAR" for key in ("cohort_id", "patient_id")}
+        rows = self._scanner.small_table(self._tables.relation(section["from"]), fields, ("start", "end"))
         chosen = rows.filter(pc.equal(rows["cohort_id"], str(cohort_id)))
         if not len(chosen):
             known = ", ".join(sorted(set(rows["cohort_id"].to_pylist()))[:20]) or "none"
@@ -92,12 +113,18 @@ class DescribedSource:
         ids = chosen["patient_id"].combine_chunks()
         return Anchors(f"cohort {cohort_id}", ids, None, chosen["start"].to_numpy(), end)
 
-    def _choose_parts(self, options: DataOptions, purpose: str) -> tuple[str, ...]:
+    def _choose_parts(
+        self, options: DataOptions, purpose: str
+    ) -> tuple[tuple[str, ...], dict[str, tuple[str, ...]]]:
+        """The parts to read, and the tables that each wanted part lacks.
+
+        A saved model may want what this data lacks. Whether it can do without is for scoring to say.
+        """
         entries = [entry for entry in self._description.events if "domain" in entry]
-        found = [_part(entry) for entry in entries if not self._missing(entry["from"])]
+        found = [_part(entry) for entry in entries if not self._tables.missing(entry["from"])]
         for entry in self._description.events:
             if "domain_from" in entry:
-                table = self._relation(entry["from"])
+                table = self._tables.relation(entry["from"])
                 with reading(table.place):
                     query = f"SELECT DISTINCT {entry['domain_from']} FROM ({table.query}) ORDER BY 1"
                     found += [row[0] for row in self._session.db.execute(query).fetchall() if row[0]]
@@ -105,31 +132,77 @@ class DescribedSource:
         wanted = (
             options.domains or defaults.get(purpose) or defaults.get("stay") or [*map(_part, entries), *found]
         )
-        for part in wanted:
+        if options.settled and not options.domains:  # a model from another source names only its domains
+            lacking = options.code_systems.keys() - {
+                entry["domain"] for entry in entries if _part(entry) in wanted
+            }
+            more = [_part(entry) for entry in entries if entry["domain"] in lacking]
+            wanted = [*wanted, *more, *(part for part in found if part in lacking)]
+        absent = {}
+        for part in (part for part in wanted if part not in found):
             own = [entry for entry in entries if _part(entry) == part]
-            dispensable = options.settled or not options.domains
-            if part in found or (dispensable and all(entry.get("optional") for entry in own)):
+            if options.settled or (not options.domains and all(entry.get("optional") for entry in own)):
+                absent[part] = tuple(
+                    dict.fromkeys(t for entry in own for t in self._tables.missing(entry["from"]))
+                )
                 continue
             if own:
                 others = ",".join(each for each in wanted if each in found)
                 raise InputError(
-                    f"{self._store.place} has no table {self._missing(own[0]['from'])[0]}, which holds "
+                    f"{self._store.place} has no table {self._tables.missing(own[0]['from'])[0]}, which holds "
                     f"the domain {part}"
                     + (f"; to go on without it, give --domains {others}" if others else "")
                 )
             raise InputError(f"there is no domain {part}; this data has {', '.join(dict.fromkeys(found))}")
-        return tuple(dict.fromkeys(options.domains or [part for part in wanted if part in found] or found))
+        parts = options.domains or [part for part in wanted if part in found] or found
+        return tuple(dict.fromkeys(parts)), absent
+
+    def _tables_of(self, part: str) -> tuple[str, ...]:
+        own = [entry for entry in self._description.events if "domain" in entry and _part(entry) == part]
+        return tuple(dict.fromkeys(table for entry in own for table in tables_in(entry["from"])))
+
+    def _rows_read(self) -> int:
+        return self._scanner.dropped.total() + sum(len(rows.code) for rows in self._scanner.batches)
+
+    def _without_types(self, labels: Mapping[int, str]) -> tuple[list[RawCode], Counter[str]]:
+        """The codes with their labels, and the number of rows of each type of record."""
+        codes = [raw._replace(label=labels.get(i, raw.label)) for i, raw in enumerate(self._scanner.codes)]
+        row_types: Counter[str] = Counter()
+        if typed := [i for i, raw in enumerate(codes) if _TYPE_MARK in raw.timing]:
+            counts = np.zeros(len(codes), dtype=np.int64)
+            for rows in self._scanner.batches:
+                counts += np.bincount(rows.code, minlength=len(codes))
+            for i in typed:
+                timing, _, kind = codes[i].timing.partition(_TYPE_MARK)
+                known = "from discharge" if timing == "discharge" else "from its own time"
+                row_types[f"{codes[i].part}, type {kind or 'not given'}: known {known}"] += int(counts[i])
+                codes[i] = codes[i]._replace(timing=timing)
+        return codes, row_types
+
+    def _date_bills(self, codes: list[RawCode], owners: pa.Table, visits: pa.Table | None) -> None:
+        """A code that is known from discharge waits for its visit's end, also if that visit is no stay."""
+        late = np.array([raw.timing == "discharge" for raw in codes], dtype=bool)
+        if visits is None or "end" not in visits.column_names or not late.any():
+            return
+        ends = visits["end"].take(pc.index_in(owners["stay_id"], visits["stay_id"]))
+        end_of_owner = ends.fill_null(NO_TIME).to_numpy()
+        for rows in self._scanner.batches:
+            if (billed := late[rows.code]).any():
+                known = np.where(billed, end_of_owner[rows.owner], NO_TIME)
+                rows.known = known if rows.known is None else np.maximum(known, rows.known)
 
     def _scan(self, entry: Mapping[str, Any], parts: Sequence[str]) -> None:
-        table = self._relation(entry["from"])
+        table = self._tables.relation(entry["from"])
         fields = {key: entry[key] for key in ROW_FIELDS if key in entry}
         fields["domain"] = entry.get("domain_from") or literal(entry["domain"])
+        if "type" in entry:
+            fields["timing"] = f"concat({fields.get('timing', 'NULL')}, '{_TYPE_MARK}', {entry['type']})"
         if "measures" in entry:
             finding = finding_sql(entry["measures"], entry.get("wide", False))
             table = replace(table, query=f'SELECT *, {finding} AS "the finding" FROM ({table.query})')
             # Most rows are normal or not graded, and their ids and times need not be parsed.
             for key in fields.keys() & {"patient_id", "stay_id", "time", "known"}:
-                fields[key] = f"""CASE WHEN "the finding" <> {literal(NORMAL)} THEN {fields[key]} END"""
+                fields[key] = _if_abnormal(fields[key])
             fields["code"] = '"the finding"'
 
         def judge(raw: RawCode, reason: str) -> tuple[RawCode, str]:
@@ -145,11 +218,11 @@ class DescribedSource:
     def _look_up(self, dictionary: Mapping[str, Any] | None, first: int) -> dict[int, str]:
         """Labels for the codes from position `first` on. Joining distinct codes can never double a row."""
         codes = list(self._scanner.codes)[first:]
-        if not dictionary or not codes or self._missing(dictionary["from"], strictly=True):
+        if not dictionary or not codes or self._tables.missing(dictionary["from"], strictly=True):
             return {}
         named = {raw[2:4] for raw in codes if raw.label} if dictionary.get("fallback") else set()
         wanted = self._session.register(pa.table({"code": [raw.code for raw in codes]}))
-        table = self._relation(dictionary["from"])
+        table = self._tables.relation(dictionary["from"])
         system, code, label = (
             f"trim(({dictionary.get(key, literal(''))})::VARCHAR)" for key in RawCode._fields[2:5]
         )
@@ -165,7 +238,7 @@ class DescribedSource:
     def _ancestors(self, codes: Sequence[str], level: str) -> dict[str, tuple[str, str]]:
         """A code with several ancestors, such as a drug with two ingredients, gets them joined."""
         section = self._description.section("ancestors")
-        table = self._relation(section["from"])
+        table = self._tables.relation(section["from"])
         wanted = self._session.register(pa.table({"code": pa.array(codes, pa.string())}))
         levels = ", ".join(literal(each.strip().lower()) for each in re.split("[,+]", level))
         with reading(table.place):
@@ -179,57 +252,10 @@ class DescribedSource:
             ).fetchall()
         return {code: (ancestor, label) for code, ancestor, label in rows}
 
-    def _people(self, key: str, outcome: str | None, index_time: str | None) -> pa.Table | None:
-        section = self._description.section(key)
-        if not section:
-            return None
-        fields = {field: section[field] for field in STAY_FIELDS if field in section}
-        if outcome in section.get("outcomes", {}):
-            fields["outcome"] = section["outcomes"][outcome]
-        if index_time in section.get("index_times", {}):
-            fields["index"] = section["index_times"][index_time]
-        for field in fields.keys() - set(_TIMES):
-            fields[field] = f"({fields[field]})::{'DOUBLE' if field in _NUMBERS else 'VARCHAR'}"
-        table = self._scanner.small_table(self._relation(section["from"]), fields, _TIMES)
-        if "end" in fields:
-            table = table.drop_columns("end").append_column("end", pa.array(closing_time(table, "end")))
-        return _whole_ids(table) if len(table) else None
 
-    def _missing(self, source: str, strictly: bool = False) -> list[str]:
-        """The tables of a `from` that the store lacks. Only a joined table can be stood in for."""
-        joined = _PLACEHOLDER.findall(source)
-        excused = self._description.section("optional") if joined and not strictly else ()
-        return [table for table in joined or [source] if not self._store.find(table) and table not in excused]
-
-    def _relation(self, source: str) -> Table:
-        if missing := self._missing(source):
-            raise InputError(f"{self._store.place} has no table {missing[0]}")
-        if not (joined := _PLACEHOLDER.findall(source)):
-            return self._table(source)
-        query = _PLACEHOLDER.sub(lambda match: f"({self._table(match[1]).query}) AS {name(match[1])}", source)
-        places = dict.fromkeys(self._table(table).place for table in joined if self._store.find(table))
-        return Table(" with ".join(places), f"SELECT * FROM {query}", [])
-
-    def _table(self, table: str) -> Table:
-        """A table with blanks for the optional columns that it lacks."""
-        if table not in self._opened:
-            absent = Table(table, "SELECT 1 LIMIT 0", [])
-            found = self._store.open(table, self._description.words) if self._store.find(table) else absent
-            optional = map(plain_name, self._description.section("optional").get(table, ()))
-            blanks = "".join(
-                f", NULL::VARCHAR AS {name(key)}" for key in optional if key not in found.columns
-            )
-            query = f"SELECT *{blanks} FROM ({found.query})"
-            self._opened[table] = Table(found.place, query, found.columns, found.lines_above)
-        return self._opened[table]
-
-
-def _whole_ids(table: pa.Table) -> pa.Table:
-    """pandas writes the id 123 as 123.0 in those tables where the column has a blank."""
-    for i, column in enumerate(table.column_names):
-        if column in ("patient_id", "stay_id"):
-            table = table.set_column(i, column, pc.replace_substring_regex(table[i], r"^(-?\d+)\.0+$", r"\1"))
-    return table
+def _if_abnormal(field: str | list[str]) -> str | list[str]:
+    template = f"""CASE WHEN "the finding" <> {literal(NORMAL)} THEN {{}} END"""
+    return template.format(field) if isinstance(field, str) else list(map(template.format, field))
 
 
 def _part(entry: Mapping[str, Any]) -> str:

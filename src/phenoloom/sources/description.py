@@ -1,4 +1,4 @@
-"""A source as data: the TOML form that `docs/data-sources.md` explains."""
+"""A source as data: the TOML form that `docs/standard-sources.md` explains."""
 
 import re
 import tomllib
@@ -33,34 +33,40 @@ STAY_FIELDS = (*PERSON_FIELDS, "stay_id", "start", "end", "order", "next_start")
 
 
 def _text(*keys: str) -> dict[str, Any]:
-    return dict.fromkeys(keys, str)
+    """Keys that hold text. A time may be a list, of which the first with a value is taken."""
+    return {key: str | list if key in ("time", "start", "end", "known") else str for key in keys}
 
 
 # The keys of each section with their types, and the keys that it must have.
 _SECTIONS: dict[str, tuple[dict[str, Any], tuple[str, ...]]] = {
     "": (
         _text("title", "time_unit", "clock")
-        | dict.fromkeys(("recognise", "optional", "defaults", "group"), dict)
-        | dict.fromkeys(("stays", "patients", "cohorts", "ancestors"), dict)
+        | dict.fromkeys(("recognise", "optional", "columns", "concepts", "defaults", "group"), dict)
+        | dict.fromkeys(("stays", "patients", "deaths", "cohorts", "ancestors"), dict)
         | {"events": list},
         ("events",),
     ),
     "stays": (
-        _text("from", *STAY_FIELDS) | {"outcomes": dict, "index_times": dict},
+        _text("from", "drop", "open", *STAY_FIELDS)
+        | dict.fromkeys(("outcomes", "conflicts", "index_times"), dict)
+        | {"by_day": bool},
         ("from", "patient_id", "stay_id"),
     ),
     "patients": (_text("from", "end", *PERSON_FIELDS) | {"outcomes": dict}, ("from", "patient_id")),
+    "deaths": (_text("from", "patient_id", "time") | {"complete": bool}, ("from", "patient_id", "time")),
+    "columns": (dict.fromkeys(("ids", "times", "births", "verbatim"), list), ()),
+    "concept set": (dict.fromkeys(("ids", "with_descendants"), list), ()),
     "cohorts": (
         _text("from", "cohort_id", "patient_id", "start", "end"),
         ("from", "cohort_id", "patient_id", "start"),
     ),
     "ancestors": (
-        _text("from", "code", "ancestor", "level", "label"),
+        _text("from", "links", "code", "ancestor", "level", "label"),
         ("from", "code", "ancestor", "level", "label"),
     ),
     "defaults": (dict.fromkeys(("stay", "window", "temporal"), list), ()),
     "events": (
-        _text("from", "name", "domain", "domain_from", *ROW_FIELDS)
+        _text("from", "name", "domain", "domain_from", "type", *ROW_FIELDS)
         | dict.fromkeys(("optional", "by_day", "open_ended", "wide"), bool)
         | {"dictionary": dict, "measures": dict | str},
         ("from",),
@@ -84,6 +90,11 @@ class Description:
     @property
     def events(self) -> list[Mapping[str, Any]]:
         return self.sections["events"]
+
+    def columns(self, kind: str) -> list[str]:
+        """The columns to clean as "ids", "times", "births" or "verbatim". Any name in -id is an id."""
+        listed = list(map(plain_name, self.section("columns").get(kind, ())))
+        return listed + sorted(word for word in self.words if kind == "ids" and word.endswith("id"))
 
 
 def load_description(source: str) -> Description:
@@ -124,8 +135,15 @@ def _parse(text: str, origin: str) -> Description:
         for measure, given in entry.get("measures", {}).items():
             if not isinstance(given, str):
                 _check(given, "measure", f"{origin}, {measure}")
-    if sections.get("clock", "stay") != "stay":
-        raise InputError(f'{origin}: clock can only be "stay"; leave it out for dates')
+    for key, given in sections.get("concepts", {}).items():
+        _check(given, "concept set", f"{origin}, {key}")
+    if sections.get("clock", "stay") not in ("stay", "calendar"):
+        raise InputError(f'{origin}: clock can only be "stay" or "calendar"')
+    if "deaths" in sections and not sections.get("stays", {}).keys() >= {"start", "end"}:
+        raise InputError(f"{origin}: [deaths] needs [stays] with a start and an end")
+    # In a column that is itself the code, NA may be sodium.
+    codes = [entry["code"] for entry in sections["events"] if "code" in entry]
+    sections.setdefault("columns", {"verbatim": codes})
     return Description(
         sections.get("title", origin),
         sections,
@@ -144,7 +162,7 @@ def _check(section: Any, kind: str, origin: str) -> None:
     for key, value in section.items():
         if not isinstance(value, types[key]):
             wanted = {str: "text", dict: "a table", list: "a list", bool: "true or false"}.get(
-                types[key], "a table"
+                types[key], "text or a list" if types[key] == str | list else "a table"
             )
             raise InputError(f"{where}: {key} must be {wanted}")
         if key in _SECTIONS:

@@ -3,7 +3,7 @@ CREATE MACRO given(x) AS CASE WHEN num(x) >= 0 THEN num(x) END;
 CREATE MACRO flag(x) AS yes(CASE WHEN trim(x) NOT IN ('-1', '-1.0') THEN x END);
 
 CREATE TEMP TABLE aps AS
-SELECT DISTINCT ON (stay_id) whole(patientunitstayid) AS stay_id, * FROM apacheapsvar WHERE chosen(stay_id);
+SELECT DISTINCT ON (stay_id) patientunitstayid AS stay_id, * FROM apacheapsvar WHERE chosen(stay_id);
 
 CREATE TEMP TABLE stays AS
 SELECT DISTINCT ON (stay_id)
@@ -30,9 +30,9 @@ SELECT DISTINCT ON (stay_id)
     flag(v.aids)::INTEGER AS aids,
     greatest(flag(lymphoma), flag(leukemia))::INTEGER AS haematological_malignancy,
     flag(metastaticcancer)::INTEGER AS metastatic_cancer
-FROM (SELECT whole(patientunitstayid) AS stay_id, age, hospitaladmitoffset FROM patient) p
+FROM (SELECT patientunitstayid AS stay_id, age, hospitaladmitoffset FROM patient) p
 LEFT JOIN aps USING (stay_id)
-LEFT JOIN (SELECT whole(patientunitstayid) AS stay_id, * FROM apachepredvar) v USING (stay_id)
+LEFT JOIN (SELECT patientunitstayid AS stay_id, * FROM apachepredvar) v USING (stay_id)
 WHERE chosen(stay_id);
 
 CREATE TEMP VIEW readings AS
@@ -48,7 +48,7 @@ FROM (
     ) ON COLUMNS(* EXCLUDE stay_id) INTO NAME measure VALUE value
 )
 UNION ALL
-SELECT whole(patientunitstayid), measure, num(value)
+SELECT patientunitstayid, measure, num(value)
 FROM (
     SELECT patientunitstayid, labresultoffset AS minute, labresult AS value,
         CASE labname WHEN 'potassium' THEN 'potassium' ELSE 'bicarbonate' END AS measure

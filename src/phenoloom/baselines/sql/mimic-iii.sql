@@ -1,12 +1,12 @@
 -- What is particular to MIMIC-III; mimic.sql does the rest. Item ids follow mimic-code.
 CREATE TEMP VIEW ages AS
-SELECT whole(hadm_id) AS stay_id, least(date_sub('year', dob::TIMESTAMP, admittime::TIMESTAMP), 90) AS age
+SELECT hadm_id AS stay_id, least(date_sub('year', dob::TIMESTAMP, admittime::TIMESTAMP), 90) AS age
 FROM admissions JOIN patients USING (subject_id);
 
-CREATE TEMP VIEW diagnoses AS SELECT whole(hadm_id) AS stay_id, 9 AS version, trim(icd9_code) AS code FROM diagnoses_icd;
+CREATE TEMP VIEW diagnoses AS SELECT hadm_id AS stay_id, 9 AS version, trim(icd9_code) AS code FROM diagnoses_icd;
 
 CREATE TEMP VIEW extubations AS
-SELECT whole(hadm_id) AS stay_id, starttime::TIMESTAMP AS time
+SELECT hadm_id AS stay_id, starttime::TIMESTAMP AS time
 FROM procedureevents_mv WHERE num(itemid) IN (225468, 225477, 227194);
 
 CREATE MACRO hours_between_settings() AS 8;

@@ -1,10 +1,10 @@
 -- What is particular to MIMIC-IV; mimic.sql does the rest. Item ids follow mimic-code.
 CREATE TEMP VIEW ages AS
-SELECT whole(hadm_id) AS stay_id, num(anchor_age) + year(admittime::TIMESTAMP) - num(anchor_year) AS age
+SELECT hadm_id AS stay_id, num(anchor_age) + year(admittime::TIMESTAMP) - num(anchor_year) AS age
 FROM admissions JOIN patients USING (subject_id);
 
 CREATE TEMP VIEW diagnoses AS
-SELECT whole(hadm_id) AS stay_id, num(icd_version) AS version, trim(icd_code) AS code FROM diagnoses_icd;
+SELECT hadm_id AS stay_id, num(icd_version) AS version, trim(icd_code) AS code FROM diagnoses_icd;
 
 CREATE TEMP TABLE extubations (stay_id VARCHAR, time TIMESTAMP);
 

@@ -1,8 +1,8 @@
 -- The first 24 hours of each admission's first ICU stay, in MIMIC-III and MIMIC-IV alike.
 CREATE TEMP TABLE icu AS
-SELECT whole(hadm_id) AS stay_id, any_value(whole(subject_id)) AS patient_id, min(intime::TIMESTAMP) AS opens,
+SELECT hadm_id AS stay_id, any_value(subject_id) AS patient_id, min(intime::TIMESTAMP) AS opens,
     opens + INTERVAL 24 HOUR AS closes
-FROM icustays WHERE chosen(whole(hadm_id)) GROUP BY 1;
+FROM icustays WHERE chosen(hadm_id) GROUP BY 1;
 
 -- A value must be above 0 and at most `most`. Fahrenheit and percentages are converted below.
 CREATE TEMP TABLE items AS
@@ -38,11 +38,11 @@ CREATE TEMP TABLE observed AS
 SELECT stay_id, time, item, text, measure, CASE WHEN value > 0 AND value <= most THEN value END AS value
 FROM (
     SELECT stay_id, charttime::TIMESTAMP AS time, num(itemid) AS item, value AS text, num(valuenum) AS value
-    FROM chartevents JOIN icu ON stay_id = whole(hadm_id)
+    FROM chartevents JOIN icu ON stay_id = hadm_id
     WHERE time >= opens AND time < closes AND yes(error) IS NOT true
     UNION ALL
     SELECT stay_id, charttime::TIMESTAMP AS time, num(itemid), value, num(valuenum)
-    FROM labevents JOIN icu ON patient_id = whole(subject_id)
+    FROM labevents JOIN icu ON patient_id = subject_id
     WHERE time >= opens - INTERVAL 6 HOUR AND time < closes
 ) LEFT JOIN items USING (item)
 WHERE measure IS NOT NULL OR item IN (467, 469, 226732, 50800, 52033) OR ventilation(item, text) IS NOT NULL;
@@ -104,7 +104,7 @@ ORDER BY stay_id, gcs_eyes + gcs_verbal + gcs_motor, time;
 
 CREATE TEMP TABLE voided AS
 SELECT stay_id, greatest(sum(if(num(itemid) = 227488, -1, 1) * num(value)), 0) AS urine -- less irrigant put in
-FROM outputevents JOIN icu ON stay_id = whole(hadm_id)
+FROM outputevents JOIN icu ON stay_id = hadm_id
 WHERE charttime::TIMESTAMP >= opens AND charttime::TIMESTAMP < closes AND num(value) IS NOT NULL AND num(itemid) IN (
     40055, 40056, 40057, 40069, 40085, 40086, 40094, 40096, 40405, 40428, 40473, 40651, 40715, 43175,
     226557, 226558, 226559, 226560, 226561, 226563, 226564, 226565, 226567, 226584, 227488, 227489
@@ -139,10 +139,10 @@ SELECT stay_id, age, greatest(date_diff('second', admittime::TIMESTAMP, opens) /
     chronic.* EXCLUDE (stay_id),
     greatest(chronic_dialysis, aids, haematological_malignancy) AS organ_insufficiency
 FROM icu
-JOIN (SELECT whole(hadm_id) AS stay_id, admittime, admission_type FROM admissions) USING (stay_id)
+JOIN (SELECT hadm_id AS stay_id, admittime, admission_type FROM admissions) USING (stay_id)
 LEFT JOIN (
     SELECT stay_id, bool_or(regexp_matches(curr_service, 'surg|ortho', 'i'))::INTEGER AS surgery
-    FROM services JOIN icu ON stay_id = whole(hadm_id) WHERE transfertime::TIMESTAMP < closes GROUP BY ALL
+    FROM services JOIN icu ON stay_id = hadm_id WHERE transfertime::TIMESTAMP < closes GROUP BY ALL
 ) USING (stay_id)
 LEFT JOIN ages USING (stay_id) LEFT JOIN voided USING (stay_id) LEFT JOIN coma USING (stay_id)
 LEFT JOIN chronic USING (stay_id);

@@ -1,0 +1,169 @@
+"""The stays and patients of a described source, with their outcomes settled."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from phenoloom.core.errors import OutcomeAbsent
+from phenoloom.core.options import DataOptions
+from phenoloom.core.records import DEATH_OUTCOMES, NEVER, NO_TIME
+from phenoloom.sources.deaths import UNPLACED, Deaths, after_death, patient_deaths, stay_mortality
+from phenoloom.sources.described_tables import DescribedTables
+from phenoloom.sources.description import STAY_FIELDS, Description
+from phenoloom.sources.scan import Scanner, closing_time
+from phenoloom.sources.session import plain_name
+
+_TIMES = ("start", "end", "birth", "index", "next_start", "time")
+_NUMBERS = ("age", "order", "outcome", "open")
+_INSTEAD = "give --outcome death for a death at any time, or a file of outcomes"
+
+
+@dataclass(frozen=True)
+class People:
+    """`stays` and `patients` are as in `Records`. `other_visits` are the visits that are no stays."""
+
+    stays: pa.Table | None
+    patients: pa.Table | None
+    other_visits: pa.Table | None
+    notes: Counter[str]
+
+
+def read_people(
+    scanner: Scanner,
+    tables: DescribedTables,
+    description: Description,
+    options: DataOptions,
+    outcome: str | None,
+) -> People:
+    """Read `[stays]`, `[patients]` and `[deaths]`. An outcome is 0 only where a 1 could have been recorded."""
+
+    def read(key: str, outcome: str | None = None) -> pa.Table | None:
+        section = description.section(key)
+        if not section:
+            return None
+        fields, relation = _fields(section, outcome, options.index_time), tables.relation(section["from"])
+        table = scanner.small_table(relation, fields, _TIMES, by_day=section.get("by_day", False))
+        if "end" in fields:
+            table = _with(table, "end", closing_time(table, "end"))
+        return table if len(table) else None
+
+    notes: Counter[str] = Counter()
+    dated = bool(description.section("deaths"))
+    of_stays = "mortality" if dated and outcome == "death" else outcome
+    stays, other_visits = _only_stays(read("stays", of_stays), notes)
+    patients = read("patients", outcome)
+    deaths = _deaths(read("deaths"), description.section("deaths").get("complete", False)) if dated else None
+    if stays is not None:
+        stays = _settled(stays, deaths, of_stays, notes)
+    if patients is not None and deaths is not None:
+        ends = _times(patients, "end")
+        died = np.minimum(
+            deaths.first(patients["patient_id"], deaths.latest), np.where(ends == NO_TIME, NEVER, ends)
+        )
+        patients = _with(patients, "end", np.where(died == NEVER, NO_TIME, died))
+    if deaths is not None and deaths.complete and outcome in DEATH_OUTCOMES:
+        # Readmission asks for deaths too, and a saved model can score without outcomes.
+        if plain_name(options.outcome or "") == outcome and not options.settled:
+            _check_recorded(description.title, stays, deaths, outcome, notes)
+        if patients is not None:
+            patients = _with(patients, "outcome", patient_deaths(patients["patient_id"], stays, deaths))
+            if stays is not None and outcome == "death":
+                stays = stays.drop_columns("outcome")
+                notes.pop(UNPLACED, None)
+    return People(stays, patients, other_visits, notes)
+
+
+def _fields(section: Mapping[str, Any], outcome: str | None, index_time: str | None) -> dict[str, Any]:
+    fields = {key: section[key] for key in (*STAY_FIELDS, "time", "drop", "open") if key in section}
+    for field, key, chosen in (
+        ("outcome", "outcomes", outcome),
+        ("conflict", "conflicts", outcome),
+        ("index", "index_times", index_time),
+    ):
+        if chosen in section.get(key, {}):
+            fields[field] = section[key][chosen]
+    for field in fields.keys() - set(_TIMES):
+        fields[field] = f"({fields[field]})::{'DOUBLE' if field in _NUMBERS else 'VARCHAR'}"
+    return fields
+
+
+def _only_stays(visits: pa.Table | None, notes: Counter[str]) -> tuple[pa.Table | None, pa.Table | None]:
+    if visits is None or "drop" not in visits.column_names:
+        return visits, None
+    is_stay = np.asarray(pc.equal(visits["drop"], ""))
+    stays, others = visits.filter(is_stay), visits.filter(~is_stay)
+    notes.update(_counted(others["drop"], "visits that are not stays: {}"))
+    return stays if len(stays) else None, others if len(others) else None
+
+
+def _deaths(table: pa.Table | None, complete: bool) -> Deaths:
+    if table is None:
+        return Deaths(pa.array([], pa.string()), np.zeros(0, np.int64), np.zeros(0, np.int64), complete)
+    ids = table["patient_id"].combine_chunks()
+    return Deaths(ids, table["time"].to_numpy(), closing_time(table, "time"), complete)
+
+
+def _settled(stays: pa.Table, deaths: Deaths | None, outcome: str | None, notes: Counter[str]) -> pa.Table:
+    """The stays with no end where they are open, and no outcome where that cannot be known."""
+    names, end = stays.column_names, _times(stays, "end")
+    is_open = stays["open"].to_numpy() == 1 if "open" in names else np.zeros(len(stays), dtype=bool)
+    if deaths is not None and outcome == "mortality":
+        flagged = stays if "outcome" in names else _with(stays, "outcome", np.full(len(stays), np.nan))
+        values, settled = stay_mortality(flagged, is_open, deaths)
+        stays = _with(stays, "outcome", values)
+        notes.update(settled)
+    elif "outcome" in names:
+        values = stays["outcome"].to_numpy()
+        if deaths is not None:
+            unknown = {"began after the patient's death": after_death(stays, deaths)}
+        else:
+            unknown = {
+                "still in hospital": (values == 0) & (is_open | (end == NO_TIME)) & (end != NO_TIME).any()
+            }
+        for reason, these in unknown.items():
+            values = np.where(these, np.nan, values)
+            notes += Counter({f"{reason}: outcome unknown": int(these.sum())})
+        stays = _with(stays, "outcome", values)
+    if "conflict" in names:
+        torn = np.asarray(pc.not_equal(stays["conflict"], ""))
+        notes.update(_counted(stays["conflict"].filter(torn), "{}: outcome unknown"))
+        stays = _with(stays, "outcome", np.where(torn, np.nan, stays["outcome"].to_numpy()))
+    return _with(stays, "end", np.where(is_open, NO_TIME, end)) if is_open.any() else stays
+
+
+def _check_recorded(
+    title: str, stays: pa.Table | None, deaths: Deaths, outcome: str, notes: Counter[str]
+) -> None:
+    in_stays = stays is not None and (stays["outcome"].to_numpy() == 1).any()
+    if not deaths.shows_survival and not (in_stays and outcome == "mortality"):
+        remedy = "--outcome mortality, which the discharges tell" if in_stays else "a file of outcomes"
+        raise OutcomeAbsent(
+            f"the {title} data has no record of deaths, so nobody is known to have survived; "
+            f"add its deaths, or give {remedy}"
+        )
+    if outcome == "mortality" and stays is None:
+        raise OutcomeAbsent(
+            f"mortality is death in hospital, and the {title} data has no hospital stays; {_INSTEAD}"
+        )
+    if outcome == "mortality" and notes[UNPLACED]:
+        raise OutcomeAbsent(
+            f"the {title} stays have no ends, so there is no telling who died in hospital; {_INSTEAD}"
+        )
+
+
+def _counted(reasons: pa.ChunkedArray, template: str) -> dict[str, int]:
+    return {template.format(each["values"]): each["counts"] for each in pc.value_counts(reasons).to_pylist()}
+
+
+def _times(table: pa.Table, column: str) -> np.ndarray:
+    return table[column].to_numpy() if column in table.column_names else np.full(len(table), NO_TIME)
+
+
+def _with(table: pa.Table, column: str, values: np.ndarray) -> pa.Table:
+    others = [name for name in table.column_names if name != column]
+    return table.select(others).append_column(column, pa.array(values))
