@@ -32,6 +32,8 @@ def test_inclusion(mimic, options, stays):
 def test_sites(tmp_path):
     data = folder(tmp_path, EICU)
     assert list(codes(load(data, sites=("8",)))) == list(codes(load(data, exclude_sites=("7",)))) == ["3"]
+    with pytest.raises(InputError, match="there is no site 77"):
+        load(data, exclude_sites=("77",))
 
 
 @pytest.mark.parametrize(

@@ -75,7 +75,7 @@ def _rules(stays: Stays, records: Records, plan: Plan) -> Iterator[tuple[str, np
     if options.sites:
         yield "at a chosen site", _at(column("site", "--sites"), options.sites, check=True), ""
     if options.exclude_sites:
-        at = _at(column("site", "--exclude-sites"), options.exclude_sites, check=not options.settled)
+        at = _at(column("site", "--exclude-sites"), options.exclude_sites, check=not plan.settled)
         yield "not at an excluded site", ~at, ""
     if options.min_age is not None:
         old_enough = pc.greater_equal(column("age", "--min-age"), options.min_age)

@@ -32,7 +32,7 @@ def with_sides(table: pa.Table, plan: Plan) -> pa.Table:
     """`table` with its `split` as train, tuning or held_out. A saved model is applied to all sides alike."""
     words = pc.unique(table["split"]).drop_null()
     sides = [_SIDES.get(re.sub(r"[\W_]+", "", word.lower())) for word in words.to_pylist()]
-    if None in sides and not plan.options.settled:
+    if None in sides and not plan.settled:
         raise InputError(
             f"the split {words[sides.index(None)].as_py()!r} is not train, validation or test; "
             "rename it, or leave the column aside with --columns split="

@@ -21,6 +21,7 @@ class Plan:
     min_stay: int | None
     max_stay: int | None
     endpoint: Endpoint | None = None
+    settled: bool = False  # whether the options were given so, as a saved model's are
 
     @property
     def by_event(self) -> bool:
@@ -69,4 +70,5 @@ def make_plan(given: DataOptions) -> Plan:
         length(options.min_stay, "--min-stay"),
         length(options.max_stay, "--max-stay"),
         options.endpoint,
+        given.settled,
     )
