@@ -37,7 +37,9 @@ def code_list(path: Path) -> dict[str, str]:
 
 def ahrq_rows(path: Path) -> list[list[str]]:
     """Code, CCS category and title."""
-    return [[code.strip("'"), group.strip("'"), title] for code, group, title, *_ in csv.reader(lines(path)[1:])]
+    return [
+        [code.strip("'"), group.strip("'"), title] for code, group, title, *_ in csv.reader(lines(path)[1:])
+    ]
 
 
 def icd9_headings(path: Path) -> dict[str, str]:
@@ -81,7 +83,8 @@ def pcs_headings(path: Path) -> dict[str, str]:
 def write(name: str, titles: dict[str, str], **columns: dict[str, Any]) -> None:
     codes = sorted(set(titles).union(*columns.values()))
     table = pa.table(
-        {"code": codes} | {key: list(map(column.get, codes)) for key, column in ({"title": titles} | columns).items()}
+        {"code": codes}
+        | {key: list(map(column.get, codes)) for key, column in ({"title": titles} | columns).items()}
     )
     pq.write_table(
         table,

@@ -9,26 +9,29 @@ DRUG_DOMAINS = frozenset({"drug", "drugs", "medication", "medications", "prescri
 
 
 def identity(domain: str, code: str) -> tuple[str, str]:
-    """What two spellings of one code share. Letter case tells codes apart, but not drug names."""
+    """What tells a code apart where there are no `keys`: its text, or for a drug its text in any case."""
     return domain, code.casefold() if domain in DRUG_DOMAINS else code
 
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """An ordered list of codes. A code is identified by its domain and its text, never by its label."""
+    """An ordered list of codes. A code is identified by its domain and its key, never by its label.
+
+    `codes` holds the commonest spelling of each, and `keys` what all its spellings share.
+    """
 
     domains: tuple[str, ...]
     codes: tuple[str, ...]
     labels: tuple[str, ...]
+    keys: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.codes)
 
     def take(self, positions: Iterable[int]) -> "Vocabulary":
         chosen = list(positions)
-        return Vocabulary(
-            *(tuple(column[i] for i in chosen) for column in (self.domains, self.codes, self.labels))
-        )
+        columns = self.domains, self.codes, self.labels, self.keys
+        return Vocabulary(*(column and tuple(column[i] for i in chosen) for column in columns))
 
     def by_domain(self) -> dict[str, np.ndarray]:
         """The positions of each domain's codes, with domains in order of first appearance."""
@@ -37,6 +40,11 @@ class Vocabulary:
 
     def locate(self, other: "Vocabulary") -> np.ndarray:
         """Where each code of `other` stands in this vocabulary, or -1."""
-        positions = {key: i for i, key in enumerate(map(identity, self.domains, self.codes))}
-        keys = map(identity, other.domains, other.codes)
-        return np.array([positions.get(key, -1) for key in keys], dtype=np.int64)
+        ours, theirs = (
+            zip(each.domains, each.keys, strict=True)
+            if self.keys and other.keys
+            else map(identity, each.domains, each.codes)
+            for each in (self, other)
+        )
+        positions = {key: i for i, key in enumerate(ours)}
+        return np.array([positions.get(key, -1) for key in theirs], dtype=np.int64)

@@ -1,6 +1,8 @@
 """A drug's name without its dose, form, route and salt."""
 
 import re
+from collections.abc import Callable
+from itertools import pairwise
 
 
 def _words(text: str) -> frozenset[str]:
@@ -21,26 +23,50 @@ _FORMS = _words("""
     xr sr cr dr ir la odt pf extended delayed immediate release disintegrating replacement ns d5w mg mcg ml
     meq unit units human porcine
 """)
+# Cations, anions, esters and waters of hydration, with British spellings and a pharmacy's abbreviations.
 _SALTS = _words("""
-    hcl hydrochloride hbr sodium sod na potassium calcium magnesium sulfate bisulfate citrate tartrate
-    bitartrate succinate succ fumarate maleate mesylate besylate acetate bromide phosphate gluconate oxalate
-    hyclate propionate lactate
+    sodium sod na disodium monosodium trisodium potassium dipotassium calcium magnesium zinc meglumine
+    dimeglumine tromethamine trometamol olamine epolamine diethylamine erbumine arginine lysine choline
+    hcl hydrochloride dihydrochloride monohydrochloride dihcl hbr hydrobromide chloride bromide iodide
+    methylbromide mbr sulfate sulphate sulf so4 bisulfate hemisulfate methylsulfate metilsulfate phosphate phos
+    diphosphate nitrate carbonate bicarbonate citrate dicitrate tartrate bitartrate hemitartrate tart bit
+    succinate hemisuccinate ethylsuccinate succ suc fumarate hemifumarate difumarate maleate dimaleate malate
+    mesylate mesilate dimesylate methanesulfonate besylate besilate tosylate tosilate ditosylate esylate
+    edisylate camsylate napsylate isethionate acetate diacetate gluconate digluconate oxalate hyclate
+    propionate dipropionate lactate lactobionate pamoate embonate benzoate salicylate stearate estolate
+    palmitate valerate butyrate furoate xinafoate trifenatate acetonide hexacetonide pivalate decanoate
+    enanthate enantate cypionate undecanoate aspartate saccharate tannate polistirex polacrilex axetil proxetil
+    pivoxil medoxomil cilexetil etexilate mofetil fosamil hydrogen dihydrogen monohydrate monohyd dihydrate
+    trihydrate hemihydrate sesquihydrate pentahydrate anhydrous
 """)
-# In these the salt is the drug.
-_MINERALS = _words("""
-    sodium potassium calcium magnesium ferrous zinc barium aluminum lithium iron
+# After these the salt is the drug: potassium chloride, dimethyl fumarate, Ringer's lactate.
+_BASES = _words("""
+    sodium sod na disodium potassium calcium magnesium ferrous ferric zinc barium aluminum aluminium lithium iron
+    silver copper cupric chromic manganese selenium strontium gallium lanthanum bismuth ammonium hydrogen
+    dimethyl monomethyl diroximel methyl ethyl benzyl amyl choline ringer ringers ringer's
 """)
+_ELECTROLYTE_ANIONS = _words("chloride carbonate bicarbonate")  # with a cation, an ingredient of its own
+_NAMED_AFTER_THEIR_SALT = _words("valproate divalproex nitroprusside cromoglicate cromoglycate fusidate")
 
 
-def looks_like_a_product(text: str) -> bool:
+def _without_salts(words: list[str]) -> list[str]:
+    if words[0] in _BASES and _NAMED_AFTER_THEIR_SALT.isdisjoint(words):
+        return words
+    for i, (cation, anion) in enumerate(pairwise(words)):
+        if cation in _BASES and anion in _ELECTROLYTE_ANIONS:
+            return [word for word in words[:i] if word not in _SALTS] + words[i:]
+    return [word for word in words if word not in _SALTS] or words
+
+
+def looks_like_a_product(text: str, salts: frozenset[str] = _SALTS) -> bool:
     """Whether `text` has a dose, form or salt, and no other number that could tell two drugs apart."""
     words = text.casefold().split()
     if len(words) < 2 or re.search(r"(?<![a-z\d])\d", _DOSE.sub("", _PACK.sub("", text.casefold()))):
         return False
-    return bool(_DOSE.search(text)) or words[-1] in _FORMS | _SALTS
+    return bool(_DOSE.search(text)) or words[-1] in _FORMS or words[-1] in salts
 
 
-def drug_name(text: str) -> str:
+def drug_name(text: str, without_salts: Callable[[list[str]], list[str]] = _without_salts) -> str:
     """From DILTIAZEM HCL 25 MG/5ML IV SOLN to diltiazem. A code, such as N02BE01, stays as it is."""
     if re.fullmatch(r"\S*\d\S*", text):
         return text
@@ -48,8 +74,6 @@ def drug_name(text: str) -> str:
     ingredients = []
     for ingredient in re.split(r"[-/+](?=\s*[^\W\d])", bare):
         words = [word for word in re.findall(r"[^\W\d_][\w']*(?:-\d+\b)?", ingredient) if word not in _FORMS]
-        if words and words[0] not in _MINERALS:
-            words = [word for word in words if word not in _SALTS] or words
         if words:
-            ingredients.append(" ".join(words))
+            ingredients.append(" ".join(without_salts(words)))
     return "-".join(ingredients) or text.casefold()

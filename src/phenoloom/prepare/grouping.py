@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,234 +12,395 @@ from phenoloom.core.errors import InputError
 from phenoloom.core.limits import MAX_DOMAINS
 from phenoloom.core.options import DataOptions
 from phenoloom.core.records import RawCode, Records
-from phenoloom.core.vocabulary import Vocabulary, identity
-from phenoloom.prepare import icd
+from phenoloom.core.vocabulary import DRUG_DOMAINS, Vocabulary, identity
+from phenoloom.prepare import grouping_format1, icd
 from phenoloom.prepare.drug_names import drug_name, looks_like_a_product
+from phenoloom.prepare.grouping_format1 import written
+from phenoloom.prepare.holders import Holders
 
-Grouper = Callable[[RawCode], tuple[str, str]]  # a code, and its label or ""
-_BY_ICD = ("ccs", "category", "icd9", "icd9-category")
+_BY_ICD = ("icd", "ccs", "category", "icd9", "icd9-category")
+_RULE = re.compile(rf"{'|'.join(_BY_ICD)}|auto|none|map|ingredient|name|prefix:0*[1-9]\d*|ancestor:.+", re.I)
 _CHOICES = (
-    "none, category, ccs, icd9, icd9-category, ingredient, name, prefix:N, ancestor:LEVEL or a map file"
+    "none, icd, category, ccs, icd9, icd9-category, ingredient, name, prefix:N, ancestor:LEVEL or a map file"
 )
+_ATC = re.compile(r"[a-z]\d\d[a-z]{1,2}(\d\d)?", re.I)
+_CODE_LIKE = re.compile(r"\S*[\d.]\S*")
 
 
 @dataclass(frozen=True)
 class Grouping:
-    """`position` leads from `Records.codes` to `codes`, or to -1. `rules` and `code_map` repeat it."""
+    """`position` leads from `Records.codes` to `codes`, or to -1.
+
+    `rules`, `code_map` and `systems` repeat the grouping on other data. `remarks` counts the kept rows whose
+    code could not be grouped or named.
+    """
 
     codes: Vocabulary
     position: np.ndarray
     rules: dict[str, str]
     code_map: dict[str, str]
+    systems: dict[str, str]
+    remarks: Counter[str]
 
 
-def group_codes(records: Records, options: DataOptions, used: np.ndarray, counts: np.ndarray) -> Grouping:
-    """Group the codes marked in `used`. `counts`, the rows of each, chooses among spellings and labels."""
-    by_domain = defaultdict(list)
-    for i, raw in enumerate(records.codes):
-        if raw.part in records.parts:
-            by_domain[raw.domain].append(i)
-    if len(by_domain) > MAX_DOMAINS:
+class _Group(NamedTuple):
+    """What a rule makes of one raw code."""
+
+    key: str  # shared by all spellings
+    text: str
+    title: str = ""  # from an agency or a dictionary
+    label: str = ""  # from the rows, so perhaps about one patient
+    missed: bool = False  # the rule had no group for it
+
+
+@dataclass
+class _Domain:
+    """The raw codes of one domain, with their positions in `Records.codes` and their readings as ICD."""
+
+    name: str
+    members: list[int]
+    raws: list[RawCode]
+    readings: list[icd.Code | None] = field(default_factory=list)
+
+    @property
+    def systems(self) -> list[str]:
+        return sorted({code.system for code in self.readings if code})
+
+    def ungrouped(self, n: int, *, missed: bool = False) -> _Group:
+        """A code by itself. The spellings of an ICD code are one."""
+        raw, code = self.raws[n], self.readings[n]
+        if code is None:
+            return _Group(self.key(written(raw)), written(raw), "", raw.label, missed)
+        title = icd.title(code)
+        if not title and code.system == "ICD10":  # other editions, and later years, divide headings further
+            heading = next(filter(None, map(icd.title, icd.with_headings(code))), "")
+            title = heading and f"{heading} ({raw.code})"
+        return _Group(f"{code.system}:{code.text}", written(raw), title, raw.label, missed)
+
+    def named(self, text: str, title: str = "") -> _Group:
+        return _Group(self.key(text), text, title)
+
+    def key(self, text: str) -> str:
+        """Letter case tells codes apart, as in Read's di1a. and di1A., but not drug names or ATC codes."""
+        caseless = self.name in DRUG_DOMAINS and (not _CODE_LIKE.fullmatch(text) or _ATC.fullmatch(text))
+        return text.casefold() if caseless else text
+
+
+def group_codes(
+    records: Records, options: DataOptions, kept: np.ndarray, counts: np.ndarray, holders: Holders
+) -> Grouping:
+    """Group the codes that have `kept` rows. `counts`, all rows of each, chooses spellings and labels."""
+    domains = _domains(records.codes, records.parts)
+    if len(domains) > MAX_DOMAINS:
         raise InputError(
-            f"there are {len(by_domain):,} domains, and the limit is {MAX_DOMAINS}; choose with --domains"
+            f"there are {len(domains):,} domains, and the limit is {MAX_DOMAINS}; choose with --domains"
         )
     asked = {domain.casefold(): rule for domain, rule in options.group.items()}
-    if not options.settled and (unknown := asked.keys() - by_domain.keys()):
-        raise InputError(f"--group names {min(unknown)}, but the domains are {', '.join(sorted(by_domain))}")
-    code_map = dict(options.code_map)
-    for domain, groups in records.maps.items():
-        asked[domain.casefold()] = "map"
-        code_map |= {f"{domain.casefold()}/{code}": group for code, group in groups.items()}
+    if not options.settled and (unknown := asked.keys() - domains.keys()):
+        raise InputError(f"--group names {min(unknown)}, but the domains are {', '.join(domains)}")
+    grouper = _Grouper(records, options, kept, counts, holders)
+    asked |= dict.fromkeys(map(str.casefold, records.maps), "map")
 
-    rules, keys = dict(asked), {}
-    spellings: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
-    labels: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
-    for domain, members in sorted(by_domain.items()):
-        raws = [records.codes[i] for i in members]
-        rule = asked.get(domain) or records.default_groups.get(domain, "none")
-        if options.preset and domain not in asked and rule == "ccs":
-            rule = "icd9"
-        rules[domain] = rule = rule if options.settled and rule == "category" else _decided(rule, raws)
-        found = _found_in_source(rule, domain, raws, counts[members], records, options.settled)
-        if domain not in asked or not options.settled:  # a saved map is never added to
-            seen = sorted({_written(records.codes[i]) for i in members if used[i]} & found.keys())
-            code_map |= {f"{domain}/{code}": found[code][0] for code in seen}
-        grouper = _grouper(rule, domain, code_map, found)
-        if domain in asked and not options.settled:
-            _check_fit(rule, domain, raws, grouper)
-        for i, raw in zip(members, raws, strict=True):
-            code, label = grouper(raw)
-            key = identity(domain, code)
-            spellings[key][code] += counts[i]
-            if label:
-                labels[key][label] += counts[i]
-            if used[i]:
-                keys[i] = key
-    ordered = {key: position for position, key in enumerate(sorted(set(keys.values())))}
+    rules, systems, remarks = dict(asked), dict(options.code_systems), Counter[str]()
     position = np.full(len(records.codes), -1, dtype=np.int32)
-    position[list(keys)] = [ordered[key] for key in keys.values()]
-    texts = tuple(_most_used(spellings[key]) for key in ordered)
-    shown = tuple(_most_used(labels[key]) or text for key, text in zip(ordered, texts, strict=True))
-    if records.stays is not None:  # an event table's labels are its owner's, and stay as written
-        shown = _told_apart(shown, texts)
-    return Grouping(Vocabulary(tuple(key[0] for key in ordered), texts, shown), position, rules, code_map)
+    rows: list[tuple[str, str, str, str]] = []
+    for name, domain in domains.items():
+        rule = rules[name] = grouper.decide(domain, asked.get(name))
+        groups = grouper.group(domain, rule)
+        if name in asked and not options.settled:
+            _check_fit(domain, rule, groups)
+        if not grouper.format1:
+            systems.setdefault(name, "+".join(domain.systems))
+        by_key: dict[str, dict[int, _Group]] = defaultdict(dict)
+        for i, group in zip(domain.members, groups, strict=True):
+            by_key[group.key][i] = group
+        used = {key: own for key, own in sorted(by_key.items()) if any(kept[i] for i in own)}
+        texts = [_most_used((group.text, counts[i]) for i, group in own.items()) for own in used.values()]
+        labels = [grouper.label(own) for own in used.values()]
+        remarks += _remarks(domain, rule, list(used.values()), labels, kept)
+        shown = _told_apart(labels, texts, as_written=records.stays is None)
+        for (key, own), text, label in zip(used.items(), texts, shown, strict=True):
+            position[[i for i in own if kept[i]]] = len(rows)
+            rows.append((name, text, label, key))
+    columns = list(zip(*rows, strict=True))
+    codes = Vocabulary(*columns[:3] if grouper.format1 else columns)
+    return Grouping(codes, position, rules, grouper.code_map, systems, remarks)
 
 
-def _check_fit(rule: str, domain: str, raws: list[RawCode], grouper: Grouper) -> None:
-    """Refuse a grouping that was asked for and would do nothing."""
-    example = min(map(_written, raws))
-    if rule == "map" and all(grouper(raw)[0] == _written(raw) for raw in raws):
-        raise InputError(f"the code map for {domain} holds none of its codes, such as {example}")
-    if rule in _BY_ICD and not any(map(_version, raws)):
-        raise InputError(f"--group {domain}={rule} needs ICD codes, but {domain} has codes such as {example}")
+def read_as_icd(codes: Sequence[RawCode]) -> list[icd.Code | None]:
+    """Each raw code as an ICD code, or None. The version is settled for each domain as a whole."""
+    found: list[icd.Code | None] = [None] * len(codes)
+    for domain in _domains(codes).values():
+        for i, code in zip(domain.members, _read(domain), strict=True):
+            found[i] = code
+    return found
 
 
-def _told_apart(labels: Iterable[str], codes: Sequence[str]) -> tuple[str, ...]:
-    """A source's labels, begun with a capital, and with the code added where several codes share one."""
-    shown = [label[0].upper() + label[1:] if label.split()[0].islower() else label for label in labels]
-    uses = Counter(shown)
-    pairs = zip(shown, codes, strict=True)
-    return tuple(
-        f"{label} ({code})" if uses[label] > 1 and label.casefold() != code.casefold() else label
-        for label, code in pairs
+def supplementary(codes: Sequence[RawCode]) -> np.ndarray:
+    """Whether each is one of ICD-9's V and E codes, or stands only for such."""
+    nines = (
+        icd.icd9_equivalents(code) if code and code.system in icd.DIAGNOSES else []
+        for code in read_as_icd(codes)
     )
+    return np.array([bool(own) and all(nine.text[0] in "VE" for nine in own) for own in nines], dtype=bool)
 
 
-def supplementary(raw: RawCode) -> bool:
-    """Whether a diagnosis is one of ICD-9's V and E codes, or stands for one."""
-    version = _version(raw) if raw.domain.startswith("diagnos") else None
-    return bool(version and (icd.commonest(icd.as_icd9(raw.code, version)) or "0")[0] in "VE")
+def _domains(codes: Sequence[RawCode], parts: Sequence[str] | None = None) -> dict[str, _Domain]:
+    members = defaultdict(list)
+    for i, raw in enumerate(codes):
+        if parts is None or raw.part in parts:
+            members[raw.domain].append(i)
+    return {name: _Domain(name, own, [codes[i] for i in own]) for name, own in sorted(members.items())}
 
 
-def _most_used(counts: Counter[str]) -> str:
-    return min(counts, key=lambda text: (-counts[text], text), default="")
+def _read(
+    domain: _Domain, *, asked: bool = False, earlier: Sequence[str] = (), by_shape: bool = True
+) -> list[icd.Code | None]:
+    pairs = [(raw.system, raw.code) for raw in domain.raws]
+    distinct = [pair for pair in dict.fromkeys(pairs) if by_shape or pair[0]]
+    codes = dict(zip(distinct, icd.read(domain.name, distinct, asked=asked, earlier=earlier), strict=True))
+    return list(map(codes.get, pairs))
 
 
-def _written(raw: RawCode) -> str:
-    return f"{raw.system}:{raw.code}" if raw.system else raw.code
+class _Grouper:
+    """Applies rules. What it learns from the data about codes of enough patients joins `code_map`."""
 
+    def __init__(
+        self, records: Records, options: DataOptions, kept: np.ndarray, counts: np.ndarray, holders: Holders
+    ) -> None:
+        self._records, self._options, self._holders = records, options, holders
+        self._kept, self._counts = kept, counts
+        self.format1 = options.settled and not options.code_systems
+        self.code_map = dict(options.code_map)
+        for domain, groups in records.maps.items():
+            self.code_map |= {f"{domain.casefold()}/{code}": group for code, group in groups.items()}
 
-def _version(raw: RawCode) -> int | None:
-    return {"ICD9": 9, "ICD10": 10}.get(raw.system) if raw.system else icd.version_of(raw.code)
+    def decide(self, domain: _Domain, asked: str | None) -> str:
+        """Read the domain's codes, and settle its rule: one that splits no disease between ICD versions."""
+        options = self._options
+        rule = asked or self._records.default_groups.get(domain.name, "none")
+        if not _RULE.fullmatch(rule):
+            raise InputError(f"--group {domain.name}= takes {_CHOICES}, not {rule!r}")
+        kind, colon, argument = rule.partition(":")
+        rule = "icd9" if options.preset and not asked and rule == "ccs" else kind.lower() + colon + argument
+        if self.format1:
+            domain.readings = [None] * len(domain.raws)
+            return rule
+        earlier = [system for system in options.code_systems.get(domain.name, "").split("+") if system]
+        # A source's own numbers, such as OMOP's concepts, are never taken for ICD codes by their shape.
+        by_shape = rule in (*_BY_ICD, "auto") or (not rule.startswith("ancestor") and bool(asked))
+        by_shape = by_shape and bool(earlier or rule in _BY_ICD or not options.settled)
+        domain.readings = _read(domain, asked=rule in _BY_ICD, earlier=earlier, by_shape=by_shape)
+        mixed = set(icd.DIAGNOSES) == set(domain.systems)
+        if rule == "auto":
+            return "ccs" if mixed else "icd" if domain.systems else "none"
+        return "icd9-category" if rule == "category" and mixed and not options.settled else rule
 
+    def group(self, domain: _Domain, rule: str) -> list[_Group]:
+        kind, _, argument = rule.partition(":")
+        each = range(len(domain.raws))
+        if kind == "ancestor":
+            groups = list(self._by_ancestor(domain, argument))
+        elif self.format1:
+            texts = (grouping_format1.group(raw, rule, self.code_map) for raw in domain.raws)
+            groups = [domain.named(text) if text else domain.ungrouped(n) for n, text in enumerate(texts)]
+        elif kind == "ingredient":
+            groups = list(self._by_ingredient(domain))
+        elif kind == "map":
+            groups = list(map(_mapper(domain, self.code_map), each))
+        elif kind == "none":
+            groups = [domain.ungrouped(n)._replace(key=domain.key(written(domain.raws[n]))) for n in each]
+        elif kind == "prefix":
+            groups = [_by_prefix(domain, n, int(argument)) for n in each]
+        elif kind == "name":
+            groups = [_by_name(domain, n) for n in each]
+        else:
+            groups = [_by_icd(domain, n, kind) for n in each]
+        if self.format1:
+            return [group._replace(key=identity(domain.name, group.text)[1]) for group in groups]
+        return groups
 
-def _mixes_icd_versions(raws: list[RawCode]) -> bool:
-    if any("proc" in raw.domain for raw in raws[:1]):
-        return False
-    if systems := {raw.system for raw in raws} - {""}:
-        return {"ICD9", "ICD10"} <= systems
-    # Look at shapes first, so that other codes never cost the loading of the ICD tables.
-    shaped = [raw.code for raw in raws if icd.SHAPE.fullmatch(raw.code)]
-    numeric, lettered = (
-        [code for code in shaped if re.match(first, code)] for first in (r"\d", "[A-DF-UW-Z]")
-    )
-    if not (numeric and lettered and len(shaped) >= 0.9 * len(raws)):
-        return False
-    return all(
-        np.mean([icd.bare(code) in icd.titles(v) for code in codes]) >= 0.8
-        for v, codes in ((9, numeric), (10, lettered))
-    )
+    def label(self, own: Mapping[int, _Group]) -> tuple[str, bool]:
+        """A group's commonest label that enough patients have, or else its title; and whether it is a label.
 
-
-def _decided(rule: str, raws: list[RawCode]) -> str:
-    """The rule itself, or where it would split a disease between ICD versions, one that does not."""
-    rule = rule if ":" in rule else rule.lower()
-    if rule == "auto":
-        return "ccs" if _mixes_icd_versions(raws) else "none"
-    return "icd9-category" if rule == "category" and _mixes_icd_versions(raws) else rule
-
-
-def _found_in_source(
-    rule: str, domain: str, raws: list[RawCode], counts: np.ndarray, records: Records, settled: bool
-) -> dict[str, tuple[str, str]]:
-    """The groups, with their labels, that come from the data itself and so must be saved with a model."""
-    kind, _, level = rule.partition(":")
-    if kind.lower() == "ancestor" and level:
-        if records.ancestors:
-            return records.ancestors([raw.code for raw in raws if not raw.system], level)
-        if not settled:
-            raise InputError(f"--group {domain}={rule} needs OMOP's concept and concept_ancestor tables")
-    # A drug with a code of some system takes the name that its rows most often bear.
-    names: dict[str, Counter[str]] = defaultdict(Counter)
-    for raw, count in zip(raws, counts, strict=True):
-        if rule == "ingredient" and raw.system and raw.label:
-            names[_written(raw)][drug_name(raw.label)] += count
-    return {code: (_most_used(votes),) * 2 for code, votes in names.items()}
-
-
-def _as_written(raw: RawCode) -> tuple[str, str]:
-    return _written(raw), raw.label
-
-
-def _grouper(
-    rule: str, domain: str, code_map: Mapping[str, str], found: Mapping[str, tuple[str, str]]
-) -> Grouper:
-    kind, _, argument = rule.partition(":")
-
-    def mapped(raw: RawCode) -> tuple[str, str]:
-        group = code_map.get(f"{domain}/{_written(raw)}") or code_map.get(f"{domain}/{raw.code}")
-        return (group, "") if group else _as_written(raw)
-
-    def ingredient(raw: RawCode) -> tuple[str, str]:
-        if not raw.system:
-            name = drug_name(raw.code)
-            return name, raw.label if name == raw.code else ""
-        if saved := code_map.get(f"{domain}/{_written(raw)}"):
-            return saved, ""
-        return _written(raw), found.get(_written(raw), ("", f"Unnamed drug ({raw.system} {raw.code})"))[1]
-
-    def ancestor(raw: RawCode) -> tuple[str, str]:
-        group, label = found.get(_written(raw)) or _as_written(raw)
-        saved = code_map.get(f"{domain}/{_written(raw)}", group)
-        return saved, label if saved == group else ""
-
-    def prefix(raw: RawCode) -> tuple[str, str]:
-        code, length = raw.code.replace(".", ""), int(argument)
-        return _written(raw._replace(code=code[:length])), raw.label if len(code) <= length else ""
-
-    if kind in _BY_ICD:
-        return lambda raw: _by_icd(kind, raw)
-    if kind.lower() == "ancestor" and argument:
-        return ancestor
-    if kind.lower() == "prefix" and argument.isdecimal() and int(argument) > 0:
-        return prefix
-    groupers: dict[str, Grouper] = {
-        "none": _as_written,
-        "map": mapped,
-        "ingredient": ingredient,
-        "name": _named,
-    }
-    if rule not in groupers:
-        raise InputError(f"--group {domain}= takes {_CHOICES}, not {rule!r}")
-    return groupers[rule]
-
-
-def _named(raw: RawCode) -> tuple[str, str]:
-    """A gentle `ingredient`, for a column that may hold codes: only a product's name is changed."""
-    if raw.system or not looks_like_a_product(raw.code):
-        return _as_written(raw)
-    return drug_name(raw.code), ""
-
-
-def _by_icd(kind: str, raw: RawCode) -> tuple[str, str]:
-    version = _version(raw)
-    if version is None:
-        return _as_written(raw)
-    if "proc" in raw.domain:  # only diagnoses have equivalents and titles
-        if kind != "category":
-            raise InputError(
-                f"{kind} groups diagnoses; for {raw.domain} use category, prefix:N or a map file"
-            )
-        return _written(raw._replace(code=icd.bare(raw.code)[: 2 if version == 9 else 3])), ""
-    if kind == "ccs":
-        group = icd.ccs(raw.code, version)
-        return (f"CCS:{group[0]}", group[1]) if group else _as_written(raw)
-    if kind == "category":
-        code: str | None = icd.category(raw.code, version)
-    else:
-        nines = icd.as_icd9(raw.code, version)
-        version, code = (
-            9,
-            icd.commonest([nine if kind == "icd9" else icd.category(nine, 9) for nine in nines]),
+        A label on every row of a code has the code's patients, and no model takes a code of too few.
+        """
+        bearers = defaultdict(list)
+        for i, group in own.items():
+            bearers[group.label].append(i)
+        label = _most_used(
+            (label, sum(self._counts[i] for i in codes))
+            for label, codes in bearers.items()
+            if label and (len(bearers) == 1 or self._holders.enough(codes))
         )
-    return (f"ICD{version}:{code}", icd.titles(version).get(code, raw.label)) if code else _as_written(raw)
+        return label or _most_used((group.title, 1) for group in own.values() if group.title), bool(label)
+
+    def _by_written(self, domain: _Domain) -> dict[str, list[int]]:
+        members = defaultdict(list)
+        for i, raw in zip(domain.members, domain.raws, strict=True):
+            members[written(raw)].append(i)
+        return members
+
+    def _learn(self, domain: _Domain, code: str, members: list[int], group: str) -> None:
+        if not self._options.settled and self._kept[members].any() and self._holders.enough(members):
+            self.code_map[f"{domain.name}/{code}"] = group
+
+    def _by_ancestor(self, domain: _Domain, level: str) -> Iterator[_Group]:
+        ancestors = self._records.ancestors
+        if not ancestors and not self._options.settled:
+            raise InputError(
+                f"--group {domain.name}=ancestor:{level} needs OMOP's concept and concept_ancestor tables"
+            )
+        found = ancestors([raw.code for raw in domain.raws if not raw.system], level) if ancestors else {}
+        for code, members in self._by_written(domain).items():
+            if code in found:
+                self._learn(domain, code, members, found[code][0])
+        for n, raw in enumerate(domain.raws):
+            group, title = found.get(written(raw), ("", ""))
+            saved = self.code_map.get(f"{domain.name}/{written(raw)}", group)
+            yield domain.named(saved, title * (saved == group)) if saved else domain.ungrouped(n, missed=True)
+
+    def _by_ingredient(self, domain: _Domain) -> Iterator[_Group]:
+        """A drug with a code of some system takes the name that its rows most often bear."""
+        texts = (raw.label if raw.system else raw.code for raw in domain.raws)
+        names = {i: text and drug_name(text) for i, text in zip(domain.members, texts, strict=True)}
+        bearers = defaultdict(list)
+        for i, name in names.items():
+            bearers[name].append(i)
+        settled, chosen = self._options.settled, {}
+        for code, members in self._by_written(domain).items():
+            if not self._records.codes[members[0]].system:
+                continue
+            own = {names[i] for i in members}
+            shared = {name for name in own if settled or len(own) == 1 or self._holders.enough(bearers[name])}
+            if not settled and self._holders.enough(members):
+                votes = [(names[i], self._counts[i]) for i in members if names[i] in shared]
+            else:  # what is not saved follows from the kept rows alone, or later rows could change a score
+                votes = [(names[i], self._kept[i]) for i in members if self._kept[i]]
+            name = _most_used(vote for vote in votes if vote[0])
+            name = name if name in shared else ""
+            chosen[code] = self.code_map.get(f"{domain.name}/{code}") or name or code
+            self._learn(domain, code, members, chosen[code])
+        for i, raw in zip(domain.members, domain.raws, strict=True):
+            if not raw.system:
+                yield domain.named(names[i])._replace(label=raw.label * (names[i] == raw.code))
+            elif chosen[written(raw)] == written(raw):
+                yield domain.named(written(raw), f"Unnamed drug ({raw.system} {raw.code})")._replace(
+                    missed=True
+                )
+            else:
+                yield domain.named(chosen[written(raw)])
+
+
+def _by_icd(domain: _Domain, n: int, kind: str) -> _Group:
+    code = domain.readings[n]
+    if code is None or kind in ("icd", "auto"):
+        return domain.ungrouped(n, missed=kind != "icd")
+    if kind != "category" and code.system in icd.PROCEDURES:
+        return domain.ungrouped(n, missed=True)
+    if kind == "ccs":
+        number = icd.ccs(code)
+        if number is None:
+            return domain.ungrouped(n, missed=True)
+        return domain.named(f"CCS:{number}", icd.column("CCS", "title")[number])
+    group = code.category if kind == "category" else icd.as_icd9(code, category=kind != "icd9")
+    if group is None:
+        return domain.ungrouped(n, missed=True)
+    label = domain.raws[n].label if group == code and not icd.title(group) else ""
+    return _Group(f"{group.system}:{group.text}", str(group), icd.title(group), label)
+
+
+def _by_prefix(domain: _Domain, n: int, length: int) -> _Group:
+    raw, code = domain.raws[n], domain.readings[n]
+    whole = code.text if code else raw.code.replace(".", "")
+    title = icd.title(code._replace(text=whole[:length])) if code else ""
+    group = domain.named(written(raw._replace(code=whole[:length])), title)
+    return group._replace(label=raw.label * (len(whole) <= length))
+
+
+def _by_name(domain: _Domain, n: int) -> _Group:
+    """A gentle `ingredient`, for a column that may hold codes: only a product's name is changed."""
+    raw = domain.raws[n]
+    if raw.system or not looks_like_a_product(raw.code):
+        return domain.ungrouped(n)
+    return domain.named(drug_name(raw.code))
+
+
+def _mapper(domain: _Domain, code_map: Mapping[str, str]) -> Callable[[int], _Group]:
+    """Look codes up as written, and failing that in any spelling that the map gives one group."""
+    prefix = f"{domain.name}/"
+    groups = {key.removeprefix(prefix): group for key, group in code_map.items() if key.startswith(prefix)}
+    by_key, by_icd = defaultdict(set), defaultdict(set)
+    for text, group in groups.items():
+        by_key[domain.key(text)].add(group)
+        by_icd[icd.bare(text)].add(group)
+
+    def mapped(n: int) -> _Group:
+        raw, code = domain.raws[n], domain.readings[n]
+        alike = by_icd[code.text] if code else by_key[domain.key(raw.code)]
+        group = groups.get(written(raw)) or groups.get(raw.code) or (min(alike) if len(alike) == 1 else "")
+        return domain.named(group) if group else domain.ungrouped(n, missed=True)
+
+    return mapped
+
+
+def _check_fit(domain: _Domain, rule: str, groups: Sequence[_Group]) -> None:
+    """Refuse a grouping that was asked for and would do nothing."""
+    name, example = domain.name, min(map(written, domain.raws))
+    if rule == "map" and all(group.missed for group in groups):
+        raise InputError(f"the code map for {name} holds none of its codes, such as {example}")
+    if rule in _BY_ICD and not domain.systems:
+        raise InputError(f"--group {name}={rule} needs ICD codes, but {name} has codes such as {example}")
+    if rule in _BY_ICD and rule not in ("icd", "category") and set(domain.systems) <= set(icd.PROCEDURES):
+        raise InputError(f"{rule} groups diagnoses; for {name} use category, prefix:N or a map file")
+
+
+def _remarks(
+    domain: _Domain,
+    rule: str,
+    used: Sequence[Mapping[int, _Group]],
+    labels: Sequence[tuple[str, bool]],
+    kept: np.ndarray,
+) -> Counter[str]:
+    """The kept rows of the codes that have no group, and of those among ICD codes that have no title."""
+    grouper = "the map" if rule == "map" else f"the rule {rule}"
+    among_icd = bool(domain.systems) and rule != "map"
+    kinds = {
+        f"left ungrouped by {grouper}": [own for own in used if any(group.missed for group in own.values())],
+        "with no title": [
+            own for own, (label, _) in zip(used, labels, strict=True) if among_icd and not label
+        ],
+    }
+    return Counter(
+        {
+            f"{len(groups):,} {domain.name} code{'s' * (len(groups) > 1)} {kind}": int(
+                sum(kept[i] for own in groups for i in own)
+            )
+            for kind, groups in kinds.items()
+        }
+    )
+
+
+def _told_apart(labels: Sequence[tuple[str, bool]], codes: Sequence[str], as_written: bool) -> list[str]:
+    """Labels begun with a capital, and with the code added where several codes share one.
+
+    With `as_written` this is done to titles alone: an event table's labels and codes are its owner's.
+    """
+    texts = [label or code for (label, _), code in zip(labels, codes, strict=True)]
+    ours = [not as_written or bool(label and not from_rows) for label, from_rows in labels]
+    shown = [
+        text[0].upper() + text[1:] if tidy and text.split()[0].islower() else text
+        for text, tidy in zip(texts, ours, strict=True)
+    ]
+    uses = Counter(shown)
+    return [
+        f"{text} ({code})" if tidy and uses[text] > 1 and text.casefold() != code.casefold() else text
+        for text, code, tidy in zip(shown, codes, ours, strict=True)
+    ]
+
+
+def _most_used(uses: Iterable[tuple[str, int]]) -> str:
+    totals: dict[str, int] = {}
+    for text, count in uses:
+        totals[text] = totals.get(text, 0) + count
+    return min(totals, key=lambda text: (-totals[text], text), default="")
