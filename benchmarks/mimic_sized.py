@@ -99,8 +99,8 @@ class Writer:
         )
 
     def billed_codes(self):
-        titles = {code: title for code, title in icd.titles(9).items() if not title.endswith("and related")}
-        diagnoses = self.random.permutation(sorted(titles))[:6984]
+        titles = icd.column("ICD9", "title")
+        diagnoses = self.random.permutation(sorted(titles.keys() & icd.column("ICD9", "ccs")))[:6984]
         procedures = np.array([f"{code:04}" for code in self.random.permutation(9999)[:2009]])
         for kind, codes, size in ("DIAGNOSES", diagnoses, DIAGNOSES), ("PROCEDURES", procedures, PROCEDURES):
             rows = self.draw(size, len(codes), 0.5)

@@ -13,6 +13,7 @@ from phenoloom.core.records import NO_TIME, Records
 from phenoloom.prepare import design_checks as checks
 from phenoloom.prepare.columns import flags, times
 from phenoloom.prepare.grouping import Grouping, group_codes, supplementary
+from phenoloom.prepare.holders import Holders
 from phenoloom.prepare.inclusion import select, tied_for_first
 from phenoloom.prepare.patterns import matches, raw_matches, with_declared_timing
 from phenoloom.prepare.people import final_sides, sexes
@@ -50,6 +51,7 @@ def assemble(records: Records, plan: Plan, given: DataOptions) -> Cohort:
         unwanted = np.any([*reasons.values(), raw_matches(given.drop_codes or "", records.codes)], axis=0)
         faults += checks.billed_codes(records, stays, unwanted)
 
+    holders = Holders(records, stays.patient_of_owner, given.min_patients)
     placer = Placer(records, stays, selection, plan, reasons)
     counts, pieces = np.zeros(len(records.codes), dtype=np.int64), []
     while records.batches:
@@ -62,7 +64,7 @@ def assemble(records: Records, plan: Plan, given: DataOptions) -> Cohort:
         n_kept = sum((np.bincount(piece.code, minlength=len(counts)) for piece in pieces), 0 * counts)
         if not n_kept.any():
             raise InputError(_why_empty(dropped, plan))
-        return group_codes(records, given, n_kept > 0, counts)
+        return group_codes(records, given, n_kept, counts, holders)
 
     grouping = grouped()
     if given.drop_codes:
@@ -78,6 +80,7 @@ def assemble(records: Records, plan: Plan, given: DataOptions) -> Cohort:
         wild_gap=stays.wild_gap,
         group=grouping.rules,
         code_map=grouping.code_map,
+        code_systems=grouping.systems,
         # The labels' times are the windows, also when the outcome is left aside.
         index_time=plan.options.outcome if closes and records.outcomes is records.index else given.index_time,
     )
@@ -87,7 +90,7 @@ def assemble(records: Records, plan: Plan, given: DataOptions) -> Cohort:
         selection.stages,
         rows_read,
         _by_size(dropped),
-        _by_size(placer.adjusted),
+        _by_size(placer.adjusted + grouping.remarks),
         {},
         tables=records.tables,
         absent=records.absent,
@@ -162,7 +165,7 @@ def _codes_to_drop(records: Records, stays: Stays, plan: Plan) -> dict[str, np.n
             mentions_of_death(records.codes) | stays.discharges
         )
     if plan.options.preset:
-        reasons["a V or E code"] = np.array(list(map(supplementary, records.codes)))
+        reasons["a V or E code"] = supplementary(records.codes)
     return reasons
 
 

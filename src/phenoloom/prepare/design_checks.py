@@ -15,9 +15,9 @@ import pyarrow as pa
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.durations import DAY
 from phenoloom.core.ragged import owners
-from phenoloom.core.records import NO_TIME, RawCode, Records
-from phenoloom.prepare import icd
+from phenoloom.core.records import NO_TIME, Records
 from phenoloom.prepare.columns import look_up, times
+from phenoloom.prepare.grouping import read_as_icd
 from phenoloom.prepare.patterns import pattern_for
 from phenoloom.prepare.plan import Plan
 from phenoloom.prepare.spans import closing, rows_after
@@ -35,7 +35,6 @@ MIN_SHARE_OF_ROWS = 0.02  # the first day of a stay of seven weeks has more
 MIN_SHARE_OF_WINDOWS_FILLED = 0.1
 
 MAX_SHARE_AT_FIRST_MOMENT = 0.98  # diagnoses that are charted as they are made spread over the stay
-MIN_SHARE_IN_ICD = 0.8  # of codes that merely look like ICD, such as ATC or item numbers, few are in it
 
 # The phi coefficient of a code that four in five stays with the outcome have, and no other stay.
 MAX_CORRELATION = 0.85
@@ -91,10 +90,8 @@ def billed_codes(records: Records, stays: Stays, unwanted: np.ndarray) -> list[s
     """ICD codes that all bear their stay's first moment. Billing dates them so, though it codes them later."""
     suspects = [
         i
-        for i, raw in enumerate(records.codes)
-        if not raw.timing
-        and not unwanted[i]
-        and (_said_to_be_icd(raw) or icd.SHAPE.fullmatch(raw.code.upper()))
+        for i, (raw, code) in enumerate(zip(records.codes, read_as_icd(records.codes), strict=True))
+        if not raw.timing and not unwanted[i] and (code or raw.system.upper().startswith("ICD"))
     ]
     if not suspects:
         return []
@@ -116,20 +113,14 @@ def billed_codes(records: Records, stays: Stays, unwanted: np.ndarray) -> list[s
         total = n_rows[codes].sum()
         if total < MIN_STAYS or n_first[codes].sum() <= MAX_SHARE_AT_FIRST_MOMENT * total:
             continue
-        real = [i for i in codes if _said_to_be_icd(raw := records.codes[i]) or icd.version_of(raw.code)]
-        if len(real) >= MIN_SHARE_IN_ICD * len(codes):
-            late, early = (shlex.quote(f"{domain}:*={when}") for when in ("discharge", "time"))
-            faults.append(
-                f"the ICD codes of {domain}, such as {records.codes[max(real, key=n_rows.__getitem__)].code}, "
-                "all bear the first moment of their stay, as billing codes do that are written after "
-                f"discharge. Say when they were known: --known {late}, --known {early} if they were known "
-                "on admission, or --columns recorded_time=NAME"
-            )
+        late, early = (shlex.quote(f"{domain}:*={when}") for when in ("discharge", "time"))
+        faults.append(
+            f"the ICD codes of {domain}, such as {records.codes[max(codes, key=n_rows.__getitem__)].code}, "
+            "all bear the first moment of their stay, as billing codes do that are written after "
+            f"discharge. Say when they were known: --known {late}, --known {early} if they were known "
+            "on admission, or --columns recorded_time=NAME"
+        )
     return faults
-
-
-def _said_to_be_icd(raw: RawCode) -> bool:
-    return raw.system.upper().startswith("ICD")
 
 
 @dataclass(frozen=True)
