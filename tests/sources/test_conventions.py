@@ -123,6 +123,7 @@ def test_eicu_contradictions_are_unlabelled_and_counted(tmp_path):
     )
     np.testing.assert_array_equal(found[-2:], [NAN, 1])
     assert notes["died in a unit, but left the hospital alive: outcome unknown"] == 1
+    assert np.isnan(outcomes(tmp_path, outcome="readmission:2d")[0][-2:]).all()
 
 
 @pytest.mark.parametrize(

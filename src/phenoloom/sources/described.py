@@ -10,9 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from phenoloom.core.endpoint import DEATH_OUTCOMES
 from phenoloom.core.errors import InputError
 from phenoloom.core.options import DataOptions
-from phenoloom.core.records import DEATH_OUTCOMES, NO_TIME, Anchors, RawCode, Records
+from phenoloom.core.records import NO_TIME, Anchors, RawCode, Records
 from phenoloom.sources.described_people import read_people
 from phenoloom.sources.described_tables import DescribedTables, tables_in
 from phenoloom.sources.description import (

@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from phenoloom.core.endpoint import DEATH_OUTCOMES
 from phenoloom.core.errors import OutcomeAbsent
 from phenoloom.core.options import DataOptions
-from phenoloom.core.records import DEATH_OUTCOMES, NEVER, NO_TIME
+from phenoloom.core.records import NEVER, NO_TIME
 from phenoloom.sources.deaths import UNPLACED, Deaths, after_death, patient_deaths, stay_mortality
 from phenoloom.sources.described_tables import DescribedTables
 from phenoloom.sources.description import STAY_FIELDS, Description
@@ -53,12 +54,15 @@ def read_people(
         return table if len(table) else None
 
     notes: Counter[str] = Counter()
+    asked = plain_name(options.outcome or "") == outcome  # readmission reads deaths too, to leave them out
     dated = bool(description.section("deaths"))
     of_stays = "mortality" if dated and outcome == "death" else outcome
     stays, other_visits = _only_stays(read("stays", of_stays), notes)
     patients = read("patients", outcome)
     deaths = _deaths(read("deaths"), description.section("deaths").get("complete", False)) if dated else None
     if stays is not None:
+        if not asked and "conflict" in stays.column_names:
+            stays = stays.drop_columns("conflict")
         stays = _settled(stays, deaths, of_stays, notes)
     if patients is not None and deaths is not None:
         ends = _times(patients, "end")
@@ -67,8 +71,7 @@ def read_people(
         )
         patients = _with(patients, "end", np.where(died == NEVER, NO_TIME, died))
     if deaths is not None and deaths.complete and outcome in DEATH_OUTCOMES:
-        # Readmission asks for deaths too, and a saved model can score without outcomes.
-        if plain_name(options.outcome or "") == outcome and not options.settled:
+        if asked and not options.settled:  # a saved model can score without outcomes
             _check_recorded(description.title, stays, deaths, outcome, notes)
         if patients is not None:
             patients = _with(patients, "outcome", patient_deaths(patients["patient_id"], stays, deaths))
