@@ -75,7 +75,7 @@ def test_a_code_of_survivors_and_several_wordings_are_found_too():
     ward = WARD
     for i, name in enumerate(["décès", "verstorben", "óbito"]):
         ward = ward.given(name, 20, WARD.died & (np.cumsum(WARD.died) % 3 == i))
-    with pytest.raises(InputError, match="one of the codes 'décès'.*'verstorben'.*'óbito'"):
+    with pytest.raises(InputError, match=r"one of the codes 'décès'.*'verstorben'.*'óbito'"):
         ward.load("events", None)
 
 
@@ -83,6 +83,10 @@ def test_a_strong_predictor_is_no_fault():
     number = np.where(WARD.died, np.cumsum(WARD.died), np.cumsum(~WARD.died))
     ward = WARD.given("adrenaline", 2, np.where(WARD.died, number <= 16, number <= 3))
     assert "adrenaline" in ward.load("events", None).codes.codes
+
+
+def test_a_code_for_each_patient_is_no_wording_of_the_outcome():
+    assert len(load(WARD.events().assign(code=WARD.drugs.patient), outcome="mortality")) == 60
 
 
 def test_counts_agree_with_plain_ones():
@@ -178,5 +182,5 @@ def test_faults_can_be_listed_and_a_saved_model_is_only_cautioned():
     "options", [{"drop_codes": "heparine"}, {"known": {"lab:*": "before"}}, {"known": {"*": "soon"}}]
 )
 def test_a_pattern_that_fits_nothing_is_an_error(options):
-    with pytest.raises(InputError, match="no code fits|--known takes"):
+    with pytest.raises(InputError, match=r"no code fits|--known takes"):
         WARD.load("events", None, **options)

@@ -118,12 +118,9 @@ def test_a_key_given_twice_is_never_read_as_the_last():
     ],
 )
 def test_nobody_is_readmitted_after_a_death(tmp_path, header, dead, alive):
-    stays = [(1, "a", "01", alive), (1, "b", "01", alive), (2, "c", "01", dead)]
-    rows = [
-        f"{patient},{stay},2020-{month}-{day + 10 * (stay == 'b'):02},{stay}{day},{mark if day == 3 or header != 'label' else ''}"
-        for patient, stay, month, mark in stays
-        for day in (1, 3)
-    ]
+    stays = [("1,a", 1, alive), ("1,b", 11, alive), ("2,c", 1, dead)]
+    rows = [f"{ids},2020-01-{day:02},first," for ids, day, _ in stays]
+    rows += [f"{ids},2020-01-{day + 2:02},last,{mark}" for ids, day, mark in stays]
     cohort = load(table(tmp_path, f"patient_id,stay_id,time,code,{header}", *rows), outcome="readmission:30d")
     assert outcomes(cohort) == {"a": 1, "b": 0, "c": None}
 

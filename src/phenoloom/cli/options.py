@@ -21,7 +21,10 @@ MODEL: Options = {
     "window": ("N|auto", "Steps in a temporal phenotype. Default 3."),
     "distinctness": ("0..1", "From best prediction (0) to phenotypes that share the fewest codes (1)."),
     "similarity": (None, "Let codes that are used alike lend each other weight. On by default for KimCP."),
-    "omega": ("WEIGHT", "KimCP's weight of supervision. Default 1; 0 turns it off."),
+    "omega": (
+        "WEIGHT",
+        "KimCP's weight of supervision. Default: scaled to the data; with --preset kim2017, 1.",
+    ),
     "mu": (
         "WEIGHT",
         "KimCP's weight of similarity. Default: scaled to the data; with --preset kim2017, 1000.",

@@ -45,8 +45,10 @@ def assemble(records: Records, plan: Plan, given: DataOptions) -> Cohort:
 
     # These checks need the rows outside the window too.
     reasons, faults = _codes_to_drop(records, stays, plan), []
+    cautions: list[str] = []
     if prospective := plan.predicting and bool(plan.observe or closes):
-        faults += checks.adrift_windows(records, stays, kept, plan)
+        # Nothing after the window may decide whether a saved model scores a stay.
+        (cautions if plan.settled else faults).extend(checks.adrift_windows(records, stays, kept, plan))
     if prospective and plan.endpoint:
         unwanted = np.any([*reasons.values(), raw_matches(given.drop_codes or "", records.codes)], axis=0)
         faults += checks.billed_codes(records, stays, unwanted)
@@ -101,7 +103,6 @@ def assemble(records: Records, plan: Plan, given: DataOptions) -> Cohort:
     cohort = Cohort(_public(table, steps, plan), events, grouping.codes, flow, options, selection.true_rate)
     cohort = replace(cohort, unsent_by_domain=_unsent(cohort))
     notes.update(_notes(cohort, table, plan, closes))
-    cautions = []
     if prospective:
         faults += checks.empty_windows(cohort) if plan.endpoint else []
         faults += checks.telling_silence(cohort, table, plan) if not closes else []

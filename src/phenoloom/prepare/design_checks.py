@@ -11,6 +11,7 @@ from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
+from scipy import sparse
 
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.durations import DAY
@@ -38,8 +39,8 @@ MAX_SHARE_AT_FIRST_MOMENT = 0.98  # diagnoses that are charted as they are made 
 
 # The phi coefficient of a code that four in five stays with the outcome have, and no other stay.
 MAX_CORRELATION = 0.85
-# A wording of the outcome is all but confined to it, and a stay seldom has two.
-MIN_PRECISION, MAX_WORDINGS_A_STAY = 0.98, 1.2
+# A wording of the outcome is all but confined to it, more than chance explains, and a stay seldom has two.
+MIN_PRECISION, MAX_CHANCE_OF_WORDING, MAX_WORDINGS_A_STAY = 0.98, 0.05, 1.2
 
 # Silence tells the outcome if it changes the odds fivefold, and alone gives an AUC of 0.55.
 MAX_ODDS_RATIO, MAX_DIFFERENCE = 5.0, 0.1
@@ -211,6 +212,7 @@ def giveaways(cohort: Cohort) -> list[Giveaway]:
     alone = np.argsort(-strength, kind="stable")[: np.count_nonzero(strength >= MAX_CORRELATION)]
     found = [Giveaway((int(i),), CrossTable(int(cases[i]), int(controls[i]), *sizes)) for i in alone]
     wordings = frequent & (cases >= MIN_PRECISION * (cases + controls))
+    wordings &= (sizes[0] / sum(sizes)) ** cases < MAX_CHANCE_OF_WORDING / n_codes
     if not found and cases[wordings].sum() >= MAX_CORRELATION**2 * sizes[0]:
         holds = np.bincount(
             owners(cohort.events.offsets)[wordings[cohort.events.code]], minlength=len(cohort)
@@ -226,8 +228,6 @@ def giveaways(cohort: Cohort) -> list[Giveaway]:
 
 def _holders(cohort: Cohort) -> np.ndarray:
     """(2, codes): the stays without the outcome that have each code, and those with it."""
-    from scipy import sparse
-
     sides = np.stack([cohort.outcome == 0, cohort.outcome == 1], axis=1).astype(np.int32)
     holders, edges = np.zeros((len(cohort.codes), 2), dtype=np.int64), stay_ranges(cohort.events.offsets)
     for low, high in pairwise(edges):
