@@ -11,6 +11,7 @@ _HOMES = {
     "InputError": "core.errors",
     "KimCP": "static",
     "NonNegativeCP": "static",
+    "OrderedSWoTTeD": "temporal",
     "SWoTTeD": "temporal",
     "Sequences": "core.sequences",
     "SupervisedCP": "static",

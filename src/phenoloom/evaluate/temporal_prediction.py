@@ -14,20 +14,40 @@ Scores = dict[str, dict[str, float]]
 _MOST_STAYS = 5_000  # on which the plain rules are learnt, and cells are hidden
 _MOST_CELLS = 1_000_000  # forecast and scored
 _MOST_CUTS = 5_000
+_MOST_STEPS = 9  # of the stay, with a rate of their own
+_PRIOR_STEPS = 50.0  # how many steps a code's overall rate is worth
 
 
 def forecast_scores(model: Any, X_train: Sequences, X_test: Sequences, seed: int = 0) -> Scores:
-    """Forecast each step of the test stays after the first, or a sample of them, from the steps before it."""
-    counts = X_test.lengths - 1
-    stays, steps = np.repeat(np.arange(len(X_test)), counts), runs(np.ones_like(counts), counts)
-    most = min(_MOST_CUTS, max(_MOST_CELLS // X_test.n_codes, 1))
-    chosen = np.random.default_rng(seed).permutation(len(stays))[:most]
-    whole, steps = X_test[stays[chosen]], steps[chosen]
-    truth = whole.column(steps)
-    seen = ~np.isnan(truth)
-    predicted = model.forecast(whole.first(steps)) if len(whole) else truth
-    before = whole.column(steps - 1)[seen] > 0
-    return _beside_rules(X_train, truth[seen] > 0, predicted[seen], np.nonzero(seen)[1], before, None)
+    """Forecast which orders start on each step of the test stays after the first, or on a sample of steps.
+
+    An order that is running cannot start, and is not scored. Beside the model stand each code's rate among
+    such steps of the training stays (`base_rate`), and its rate on that step of the stay (`step_rate`).
+    """
+    rng = np.random.default_rng(seed)
+    before, started, scored = next_step_cases(X_test, rng)
+    predicted = model.forecast(before) if len(before) else started
+    earlier, began, could = next_step_cases(X_train, rng)
+    places = np.minimum(earlier.lengths, _MOST_STEPS)[:, None] == np.arange(_MOST_STEPS + 1)
+    starts, chances = (places.T.astype(np.float32) @ cells for cells in (began & could, could))
+    rates = (starts.sum(axis=0) + 0.5) / (chances.sum(axis=0) + 1)
+    by_step = (starts + _PRIOR_STEPS * rates) / (chances + _PRIOR_STEPS)
+    rules = {
+        "model": predicted,
+        "base_rate": np.broadcast_to(rates, scored.shape),
+        "step_rate": by_step[np.minimum(before.lengths, _MOST_STEPS)],
+    }
+    return {rule: cell_scores(started[scored], chances[scored]) for rule, chances in rules.items()}
+
+
+def next_step_cases(X: Sequences, rng: np.random.Generator) -> tuple[Sequences, np.ndarray, np.ndarray]:
+    """Stays cut short at random steps; and as (cuts, codes), what came next, and what was free to start."""
+    counts = X.lengths - 1
+    stays, steps = np.repeat(np.arange(len(X)), counts), runs(np.ones_like(counts), counts)
+    chosen = rng.permutation(len(stays))[: min(_MOST_CUTS, max(_MOST_CELLS // X.n_codes, 1))]
+    whole = X[stays[chosen]]
+    before, after = whole.first(steps[chosen]), whole.column(steps[chosen])
+    return before, after > 0, ~np.isnan(after) & ~before.running_at_end()
 
 
 def hidden_cell_scores(model: Any, X_train: Sequences, X_test: Sequences, seed: int = 0) -> Scores:

@@ -157,7 +157,7 @@ def choice(findings: Findings, name: str) -> Picture:
 
 @styled
 def phenotypes(findings: Findings, numbers: Sequence[int] | None = None, most_codes: int = 10) -> Picture:
-    """The leading codes of the numbered phenotypes, or of all: bars if static, heat maps if temporal."""
+    """The leading codes of the numbered phenotypes, or of all: bars, or a heat map for one with an order."""
     chosen = [each for each in findings["phenotypes"] if numbers is None or each["number"] in numbers]
     rows = [wording.leading_codes(each, most_codes) for each in chosen]
     steps, columns = findings["steps"], min(2, max(len(chosen), 1))
@@ -167,22 +167,24 @@ def phenotypes(findings: Findings, numbers: Sequence[int] | None = None, most_co
     figure = Picture(figsize=(5.6 * columns, 0.21 * lines))
     axes = figure.add_axes((0, 0, 1, 1), xlim=(0, columns), ylim=(lines, 0))
     axes.set_axis_off()
-    boxes, colours, cell = [], [], 0.42 / steps
+    boxes, colours = [], []
     for place, (phenotype, codes) in enumerate(zip(chosen, rows, strict=True)):
         left, top = place % columns, place // columns * height
         heading = wording.shorten(f"{phenotype['number']}. {phenotype['name']}", 66)
         axes.text(left + 0.02, top + 1, heading, weight="bold")
-        for step in range(0, steps, 1 + steps // 6) if steps > 1 else ():
-            label = wording.step_label(findings["settings"]["step"], step)
+        span = wording.span(phenotype)
+        cell = 0.42 / (steps if span > 1 else 1)
+        for step in range(0, span, 1 + steps // 6) if span > 1 else ():
+            label = wording.lag_label(findings["settings"]["step"], step)
             axes.text(left + 0.55 + cell * step, top + 1.9, label, size=7)
         for line, row in enumerate(codes, top + 2):
             axes.text(left + 0.02, line + 0.75, wording.shorten(row["label"], 46), size=9)
-            for step, weight in enumerate(row["weights"]):
+            for step, weight in enumerate(row["weights"][:span]):
                 share = weight / wording.peak(phenotype["codes"][0])
                 begin = left + 0.55 + cell * step
-                end = begin + (0.96 if steps > 1 else share) * cell
+                end = begin + (0.96 if span > 1 else share) * cell
                 boxes.append([(begin, line + 0.1), (end, line + 0.1), (end, line + 0.9), (begin, line + 0.9)])
-                colours.append(to_rgba(BLUE, 0.04 + 0.96 * share if steps > 1 else 1))
+                colours.append(to_rgba(BLUE, 0.04 + 0.96 * share if span > 1 else 1))
     axes.add_collection(PolyCollection(boxes, facecolors=colours, linewidths=0), autolim=False)
     return figure
 

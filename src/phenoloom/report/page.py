@@ -26,6 +26,9 @@ def environment() -> Environment:
     )
     for name in ("count", "direction", "interval", "leading_codes", "number", "peak", "percent", "ratio"):
         templates.filters[name] = getattr(wording, name)
+    templates.globals.update(
+        {name: getattr(wording, name) for name in ("duration", "heading", "lag_label", "span")}
+    )
     return templates
 
 

@@ -14,12 +14,12 @@ def column_name(phenotype: dict[str, Any]) -> str:
 
 
 def phenotype_rows(findings: Findings) -> list[dict[str, Any]]:
-    """One row for each code and step with a weight. Steps count from 0; a static model has none."""
+    """One row for each code and step with a weight. Steps count from 0; a static model or an untimed code has none."""
     temporal = findings["settings"]["model"] == "temporal"
     return [
         {"phenotype": column_name(phenotype)}
         | {name: row[name] for name in ("domain", "code", "label")}
-        | {"step": step if temporal else None, "weight": weight}
+        | {"step": step if temporal and not row.get("untimed") else None, "weight": weight}
         for phenotype in findings["phenotypes"]
         for row in phenotype["codes"]
         for step, weight in enumerate(row["weights"])

@@ -19,9 +19,21 @@ def leading_codes(phenotype: dict[str, Any], most: int) -> list[dict[str, Any]]:
     clear = [row for row in codes if peak(row) >= _FAINT * peak(codes[0])]
     firsts = {row["domain"]: row for row in reversed(clear)}
     chosen = sorted(clear, key=lambda row: row is not firsts[row["domain"]])[:most]
-    if codes and len(codes[0]["weights"]) == 1:
-        return sorted(chosen, key=lambda row: (row["domain"], -peak(row)))
+    if span(phenotype) == 1:
+        return sorted(chosen, key=lambda row: (heading(row), -peak(row)))
     return sorted(chosen, key=lambda row: (_onset(row), -peak(row)))
+
+
+def span(phenotype: dict[str, Any]) -> int:
+    """The steps up to the last that holds a code."""
+    return 1 + max(
+        (step for row in phenotype["codes"] for step, w in enumerate(row["weights"]) if w), default=0
+    )
+
+
+def heading(row: dict[str, Any]) -> str:
+    """The group in which a phenotype without an order lists a code."""
+    return row["domain"] + ", no time of its own" * bool(row.get("untimed"))
 
 
 def _onset(row: dict[str, Any]) -> int:
@@ -37,6 +49,18 @@ def step_label(step: str | None, position: int) -> str:
     if step_unit(step) == "step" and (size := re.fullmatch(r"(\d+)\s*([a-z]+)", step or "")):
         return f"{int(size[1]) * position}–{int(size[1]) * (position + 1)} {size[2]}"
     return f"{step_unit(step).capitalize()} {position + 1}"
+
+
+def duration(step: str | None, count: int) -> str:
+    """Such as "2 days" or "12 h"."""
+    if step_unit(step) == "step" and (size := re.fullmatch(r"(\d+)\s*([a-z]+)", step or "")):
+        return f"{int(size[1]) * count} {size[2]}"
+    return f"{count} {step_unit(step)}{'s' * (count != 1)}"
+
+
+def lag_label(step: str | None, position: int) -> str:
+    """A step of a pattern, whose clock is not the stay's: "Start", "+1 day"."""
+    return f"+{duration(step, position)}" if position else "Start"
 
 
 def steps_label(step: str | None, first: int, last: int | None) -> str:

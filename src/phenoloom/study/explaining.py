@@ -15,9 +15,12 @@ _NOTICEABLE = 0.01  # log-odds
 
 @dataclass(frozen=True)
 class Reason:
-    """What one phenotype adds to the log-odds, and the stay's own codes in it, heaviest first."""
+    """What one phenotype adds to the log-odds, and the stay's own codes in it, heaviest first.
 
-    phenotype: int
+    `phenotype` is None for the codes that have no time of their own and that no phenotype holds.
+    """
+
+    phenotype: int | None
     name: str
     membership: float
     log_odds: float
@@ -36,7 +39,8 @@ class Explanation:
         lines = [f"Risk {self.risk:.1%}. A stay in no phenotype has {expit(self.baseline):.1%}."]
         for reason in self.reasons:
             if abs(reason.log_odds) >= _NOTICEABLE:
-                lines.append(f"  odds x {np.exp(reason.log_odds):.2f}  {reason.phenotype}. {reason.name}")
+                number = f"{reason.phenotype}. " if reason.phenotype else ""
+                lines.append(f"  odds x {np.exp(reason.log_odds):.2f}  {number}{reason.name}")
                 lines += [f"               through: {'; '.join(reason.codes)}"] * bool(reason.codes)
         return "\n".join(lines)
 
@@ -57,4 +61,9 @@ def explain_stay(model: StudyModel, stay: Cohort) -> Explanation:
         codes = [model.vocabulary.labels[code] for code in own[heaviest]]
         name, membership = estimator.study_["names"][number], float(memberships[number])
         reasons.append(Reason(int(number) + 1, name, membership, float(contributions[number]), codes))
+    if hasattr(estimator, "adjusting_coef_") and (log_odds := float(estimator.adjustment(X)[0])):
+        adjusting = own[np.argsort(-np.abs(estimator.adjusting_coef_[own]), kind="stable")[:_MOST_CODES]]
+        codes = [model.vocabulary.labels[code] for code in adjusting if estimator.adjusting_coef_[code]]
+        reasons.append(Reason(None, "Other facts with no time of their own", 0.0, log_odds, codes))
+        reasons.sort(key=lambda reason: -abs(reason.log_odds))
     return Explanation(float(risk), float(estimator.intercept_), reasons)

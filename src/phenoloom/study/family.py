@@ -25,8 +25,6 @@ class Refit(NamedTuple):
 class Family(ABC):
     """The methods with a body are those in which a model without steps has nothing to add."""
 
-    largest_typical: float  # caps the typical membership
-
     @abstractmethod
     def tensor(self, cohort: Cohort, vocabulary: Vocabulary) -> Any:
         """What the family's estimators take as `X`."""
@@ -40,10 +38,6 @@ class Family(ABC):
         """The phenotypes as (phenotypes, codes, steps)."""
 
     @abstractmethod
-    def distinctiveness(self, model: Any) -> np.ndarray:
-        """For each code, how much it says about a phenotype in which its weight ties with others."""
-
-    @abstractmethod
     def risk(self, model: Any, X: Any, memberships: np.ndarray) -> np.ndarray:
         """The risks of `X`, whose memberships are known already."""
 
@@ -54,6 +48,10 @@ class Family(ABC):
     def trial_estimator(self, settings: Settings) -> Any:
         """The estimator by which a rank or a window is judged."""
         return self.estimator(settings)
+
+    def outcome_lists(self, model: Any) -> np.ndarray | bool:
+        """Which phenotypes are lists of signs of risk. Only model files of format 1 hold any."""
+        return getattr(model, "from_outcome_", False)
 
     def revise(self, model: "StudyModel", cohort: Cohort, refits: Sequence[Refit]) -> bool:
         """Withdraw what the refits' held-out patients do not bear out. True if the estimator changed."""

@@ -27,7 +27,6 @@ from phenoloom.evaluate.stability import PhenotypeSet
 from phenoloom.study.accounts import cohort_findings
 from phenoloom.study.marks import mark_phenotypes
 from phenoloom.study.models import StudyModel
-from phenoloom.study.onsets import onsets
 from phenoloom.study.settings import Settings
 from phenoloom.study.validating import HeldOut
 
@@ -36,7 +35,6 @@ _AGE_EDGES = (45, 65, 80)
 _AGE_BANDS = ("under 45", "45 to 64", "65 to 79", "80 and over", "unknown")
 _MOST_LEVELS = 20
 _STAYS_FOR_DESCRIPTION = 10_000
-_ROUTINE_RATE = 0.1
 
 
 def gather_findings(
@@ -94,8 +92,7 @@ def gather_findings(
         "performance": _performance(held_out, tables, census.least) if tables.estimable else None,
         "predictions": _mean_scores(held_out.predictions),
     }
-    if settings.model == "temporal":
-        _add_timing(findings, model, sampled, members[sample], census.least)
+    model.family.describe(findings, model, sampled, members[sample])
     return findings
 
 
@@ -232,17 +229,6 @@ def _codes(phenotypes: PhenotypeSet, number: int) -> list[dict[str, Any]]:
         }
         for code in np.argsort(-peaks, kind="stable")[: np.count_nonzero(peaks)]
     ]
-
-
-def _add_timing(
-    findings: dict[str, Any], model: StudyModel, cohort: Cohort, members: np.ndarray, least: int
-) -> None:
-    """Routine care, and when each phenotype sets in."""
-    rates = model.estimator.background_
-    routine = [code for code in np.argsort(-rates, kind="stable")[:8] if rates[code] > _ROUTINE_RATE]
-    findings["background"] = [model.vocabulary.labels[code] for code in routine]
-    for phenotype, onset in zip(findings["phenotypes"], onsets(model, cohort, members, least), strict=True):
-        phenotype["onset"] = onset if phenotype["members"] else None
 
 
 def _performance(held_out: HeldOut, tables: OutcomeTables, least: int) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.errors import InputError
+from phenoloom.core.vocabulary import Vocabulary
 from phenoloom.evaluate.folds import sample_patients
 from phenoloom.evaluate.performance import has_both_classes, sampling_shift
 from phenoloom.evaluate.rank_choice import Choice, Halves, Trial, choose_rank, choose_window
@@ -35,11 +36,16 @@ def fit_model(cohort: Cohort, settings: Settings) -> StudyModel:
     if y is not None and has_fit_parameter(estimator, "groups"):
         inputs["groups"] = patients
     estimator.fit(X, y, **inputs)
-    if y is not None:
-        estimator.intercept_ += sampling_shift(y, cohort.true_rate)
-    memberships = estimator.transform(X[sample_patients(patients, _STAYS_FOR_SCALE, settings.seed)])
-    typical = np.minimum(_typical(memberships), family.largest_typical)
-    return StudyModel(estimator, vocabulary, settings, typical)
+    return calibrated(estimator, vocabulary, settings, cohort)
+
+
+def calibrated(estimator: Any, vocabulary: Vocabulary, settings: Settings, cohort: Cohort) -> StudyModel:
+    """An estimator just fitted to `cohort`, with its risks at the true rate and its typical memberships."""
+    if has_both_classes(cohort.outcome):
+        estimator.intercept_ += sampling_shift(cohort.outcome, cohort.true_rate)
+    sample = cohort.take(sample_patients(cohort.patients, _STAYS_FOR_SCALE, settings.seed))
+    memberships = estimator.transform(FAMILIES[settings.model].tensor(sample, vocabulary))
+    return StudyModel(estimator, vocabulary, settings, _typical(memberships))
 
 
 def _typical(memberships: np.ndarray) -> np.ndarray:
@@ -65,7 +71,7 @@ def choose_sizes(
 
     def trial(window: Any, rank: Any) -> Trial:
         progress(f"Trying rank {rank}" + f", window {window}" * (settings.window == "auto"), 0.5)
-        return halves.trial(family.estimator(replace(settings, rank=rank, window=window)))
+        return halves.trial(family.trial_estimator(replace(settings, rank=rank, window=window)))
 
     @cache
     def ranks(window: Any) -> Choice:
@@ -79,9 +85,6 @@ def choose_sizes(
         choices["window"] = choose_window(ranks, trial(1, 1).loss, longest)
         window = choices["window"].chosen
     sized = replace(settings, rank=ranks(window).chosen, window=window)
-    if settings.rank != "auto":
-        return sized, choices
-    choices["rank"] = ranks(window)
-    # Lists of the outcome's own signs would otherwise take the places of phenotypes that the data supports.
-    n_lists = np.count_nonzero(fit_model(cohort, sized).leanings) if has_both_classes(cohort.outcome) else 0
-    return replace(sized, rank=choices["rank"].chosen + int(n_lists)), choices
+    if settings.rank == "auto":
+        choices["rank"] = ranks(window)
+    return sized, choices

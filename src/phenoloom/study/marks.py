@@ -16,10 +16,9 @@ def mark_phenotypes(
     """For each phenotype its `marks`, and the number of the one that it is a `twin_of`."""
     phenotypes, describes = model.phenotypes, model.leanings == 0
     empty = ~phenotypes.weights.any(axis=(1, 2)) | (model.typical == 0)
-    if model.settings.model == "static":
-        loose = describes & (phenotypes.cohesion(presence(cohort, model)) < LOOSE)
-    else:
-        loose = describes & phenotypes.single_events
+    # A pattern's order has passed a test of its own.
+    unordered = phenotypes.weights.any(axis=1).sum(axis=1) < 2
+    loose = describes & unordered & (phenotypes.cohesion(presence(cohort, model)) < LOOSE)
     twins = shadows(memberships * (describes & ~loose)) | phenotypes.twins
     marked = []
     for number in range(len(phenotypes)):

@@ -19,9 +19,10 @@ from phenoloom.study.settings import Settings
 
 if TYPE_CHECKING:
     from phenoloom.core.cohort import Cohort
-    from phenoloom.study.families import Family
+    from phenoloom.study.family import Family
 
 _HOMES = {"NonNegativeCP": "static", "KimCP": "static", "SupervisedCP": "static", "SWoTTeD": "temporal"}
+_HOMES["OrderedSWoTTeD"] = "temporal"
 _HOMES |= dict.fromkeys(("CNTF", "Limestone", "LogPar", "Marble", "PARAFAC2", "Rubik", "SWIFT"), "baselines")
 _RECORDED = {"auc", "fingerprints", "fit", "marks", "prevalence", "row_share", "stability"}
 
@@ -98,10 +99,9 @@ class StudyModel:
     @property
     def leanings(self) -> np.ndarray:
         """1 or -1 for a phenotype that lists codes of higher or lower risk; otherwise 0."""
-        listed = getattr(self.estimator, "from_outcome_", None)
-        if listed is None or not self.predicts:
+        if not self.predicts:
             return np.zeros(len(self.typical), dtype=int)
-        return (listed * np.sign(self.estimator.coef_)).astype(int)
+        return (self.family.outcome_lists(self.estimator) * np.sign(self.estimator.coef_)).astype(int)
 
     @cached_property
     def phenotypes(self) -> PhenotypeSet:

@@ -17,8 +17,8 @@ from phenoloom.study.models import StudyModel
 Names = str | os.PathLike[str] | Mapping[int | str, str]
 
 _LONGEST_LABEL = 48
-_CLEAR = 0.35  # the share of the weightiest code's merit that a code needs to enter the name
-_TIE_BREAK = 0.01
+_CLEAR = 0.35  # the share of the weightiest code's weight that a code needs to enter the name
+MAX_CANDIDATES = 5  # a name comes from the heaviest codes
 _DIAGNOSES = ("diagnos", "condition", "dx")
 _COLUMNS = ("phenotype", "name")
 
@@ -26,40 +26,32 @@ _COLUMNS = ("phenotype", "name")
 def default_names(model: StudyModel) -> list[str]:
     """Two leading labels each, or more where two phenotypes would share a name."""
     names: list[str] = []
-    distinctiveness = model.family.distinctiveness(model.estimator)
-    for weights, leaning in zip(model.phenotypes.weights, model.leanings, strict=True):
-        leading = _leading(weights, distinctiveness, model.vocabulary, not leaning)
-        candidates = [_joined(leading[:count], leaning) for count in range(2, 5)]
+    for weights in model.phenotypes.weights:
+        leading = _leading(weights, model.vocabulary)
+        candidates = [_joined(leading[:count]) for count in range(2, 5)]
         names.append(next((name for name in candidates if name not in names), candidates[0]))
     return names
 
 
-def _joined(codes: list[tuple[int, str]], leaning: int) -> str:
+def _joined(codes: list[tuple[int, str]]) -> str:
     by_step = groupby(sorted(codes, key=itemgetter(0)), key=itemgetter(0))
-    name = " → ".join((", " if leaning else " + ").join(label for _, label in run) for _, run in by_step)
-    if name and leaning:
-        return f"Signs of {'higher' if leaning > 0 else 'lower'} risk: {name}"
-    return name or "Empty"
+    return " → ".join(" + ".join(label for _, label in run) for _, run in by_step) or "Empty"
 
 
-def _leading(
-    weights: np.ndarray, distinctiveness: np.ndarray, vocabulary: Vocabulary, by_diagnosis: bool
-) -> list[tuple[int, str]]:
+def _leading(weights: np.ndarray, vocabulary: Vocabulary) -> list[tuple[int, str]]:
     """(step, label) of a diagnosis or the weightiest code, one of another step or domain, and the rest."""
-    peaks = weights.max(axis=1)
-    merit = peaks * distinctiveness + _TIE_BREAK * weights.sum(axis=1)
-    codes = [code for code in np.argsort(-merit, kind="stable")[:50] if merit[code] > _CLEAR * merit.max()]
+    peaks, steps = weights.max(axis=1), weights.argmax(axis=1)
+    held = np.argsort(-peaks, kind="stable")[: np.count_nonzero(peaks)]
+    codes = [code for code in held[:MAX_CANDIDATES] if peaks[code] > _CLEAR * peaks.max()]
     if not codes:
         return []
-    onsets = {code: int(np.argmax(weights[code] >= peaks[code] / 2)) for code in codes}
-    diagnoses = [code for code in codes if vocabulary.domains[code].startswith(_DIAGNOSES)]
-    first = diagnoses[0] if diagnoses and by_diagnosis else codes[0]
-    later = [code for code in codes if onsets[code] != onsets[first]]
+    first = next((code for code in codes if vocabulary.domains[code].startswith(_DIAGNOSES)), codes[0])
+    later = [code for code in held if steps[code] != steps[first]]
     elsewhere = [code for code in codes if vocabulary.domains[code] != vocabulary.domains[first]]
     labelled: dict[str, int] = {}
     for code in [first, *(later or elsewhere)[:1], *codes]:
-        labelled.setdefault(shorten(vocabulary.labels[code], _LONGEST_LABEL), onsets[code])
-    return [(onset, label) for label, onset in labelled.items()]
+        labelled.setdefault(shorten(vocabulary.labels[code], _LONGEST_LABEL), steps[code])
+    return [(step, label) for label, step in labelled.items()]
 
 
 def read_names(names: Names, rank: int | None = None) -> dict[int, str]:

@@ -49,7 +49,7 @@ def run(
     placement = _placement(scratch, scheduler)
     names_file = names if isinstance(names, str | os.PathLike) else None
     given = Settings.gather(config, names=names_file, **options).completed()
-    inputs = (data, given.outcome, given.index_time, *given.group.values())
+    inputs = (data, given.endpoint and given.endpoint.file, given.index_time, *given.group.values())
     if out is not None:
         OutputFolder(out, "run", inputs).check(FILES["run"])
     if names := names or given.names:
@@ -89,7 +89,7 @@ def _study(
     progress("Fitting the phenotypes", 0.2)
     with placement:
         model = fit_model(training, sized)
-    held_out, refits = validate(model, cohort, split, within(progress, 0.35, 0.9), undecided)
+    model, held_out, refits = validate(model, cohort, split, within(progress, 0.35, 0.9), undecided)
 
     progress("Scoring every stay", 0.9)
     memberships, table = score_stays(model, cohort)

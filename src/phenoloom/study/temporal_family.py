@@ -1,41 +1,80 @@
 """How a study uses the temporal model."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.special import expit
 
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.vocabulary import Vocabulary
+from phenoloom.evaluate.folds import sample_patients
 from phenoloom.prepare import tensors
+from phenoloom.study.family import Family, Refit
 from phenoloom.study.settings import Settings
 
-_NEGLIGIBLE = 0.01  # of a temporal phenotype's largest weight; its solver never reaches exactly zero
+if TYPE_CHECKING:
+    from phenoloom.study.models import StudyModel
+
+MIN_RELATIVE_WEIGHT = 0.01  # of a phenotype's largest; the solver never reaches exactly zero
+MAX_STAYS_FOR_RULES = 5_000  # on which the plain rules beside the model's predictions are learnt
 
 
-class Temporal:
-    largest_typical = 2.0  # memberships count occurrences, and half of one must still make a member
+class Temporal(Family):
+    """A study fits `OrderedSWoTTeD`. A model file may also hold a plain `SWoTTeD`, whose orders are untested."""
 
     def tensor(self, cohort: Cohort, vocabulary: Vocabulary) -> Any:
         return tensors.to_sequences(cohort, vocabulary)
 
     def estimator(self, settings: Settings) -> Any:
+        from phenoloom.temporal import OrderedSWoTTeD
+
+        return OrderedSWoTTeD(**settings.estimator_parameters())
+
+    def trial_estimator(self, settings: Settings) -> Any:
         from phenoloom.temporal import SWoTTeD
 
-        return SWoTTeD(**settings.estimator_parameters())
-
-    def fit_inputs(self, cohort: Cohort, vocabulary: Vocabulary, settings: Settings) -> dict[str, Any]:
-        return {}
+        parameters = settings.estimator_parameters()
+        parameters.pop("phenotype_size", None)
+        return SWoTTeD(**parameters)
 
     def weights(self, model: Any) -> np.ndarray:
-        weights = model.components_
-        return np.where(weights >= _NEGLIGIBLE * weights.max(axis=(1, 2), keepdims=True), weights, 0)
+        weights = model.components_.copy()
+        weights[:, :, 0] += getattr(model, "untimed_components_", 0)
+        return np.where(weights >= MIN_RELATIVE_WEIGHT * weights.max(axis=(1, 2), keepdims=True), weights, 0)
 
-    def distinctiveness(self, model: Any) -> np.ndarray:
-        # Highest for a code on one step in thirty: a commoner one is routine, and a rarer one is incidental.
-        rates = np.clip(model.code_rates_, 1e-4, 0.9)
-        return (1 - rates) ** 3 * rates**0.1
+    def outcome_lists(self, model: Any) -> np.ndarray:
+        # A plain model's ordered pairs have a threshold, and its lists have none.
+        lists = np.zeros(len(model.components_), dtype=bool)
+        if not hasattr(model, "ordered_"):
+            lists[: len(model.thresholds_)] = model.thresholds_ == 0
+        return lists
 
     def risk(self, model: Any, X: Any, memberships: np.ndarray) -> np.ndarray:
         # A projection costs as much as many sweeps of the fit, so it is not made twice.
-        return expit(model.risk_features(memberships) @ model.coef_ + model.intercept_)
+        return expit(model.risk_features(memberships) @ model.coef_ + model.intercept_ + model.adjustment(X))
+
+    def revise(self, model: "StudyModel", cohort: Cohort, refits: Sequence[Refit]) -> bool:
+        from phenoloom.study.order_evidence import confirm_orders
+
+        return confirm_orders(model, cohort, refits)
+
+    def prediction_scores(self, model: "StudyModel", training: Cohort, tested: Cohort) -> dict[str, Any]:
+        from phenoloom.evaluate.temporal_prediction import forecast_scores, hidden_cell_scores
+
+        seed = model.settings.seed
+        X_train, X_test = (
+            model.tensor(part.take(sample_patients(part.patients, MAX_STAYS_FOR_RULES, seed)))
+            for part in (training, tested)
+        )
+        scores = {"hidden": hidden_cell_scores(model.estimator, X_train, X_test, seed)}
+        if X_test.lengths.max() > 1:
+            scores["forecast"] = forecast_scores(model.estimator, X_train, X_test, seed)
+        return scores
+
+    def describe(
+        self, findings: dict[str, Any], model: "StudyModel", cohort: Cohort, members: np.ndarray
+    ) -> None:
+        from phenoloom.study.timing import add_timing
+
+        add_timing(findings, model, cohort, members)

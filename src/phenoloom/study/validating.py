@@ -15,7 +15,8 @@ from phenoloom.evaluate.folds import Fold, patient_folds, sample_patients
 from phenoloom.evaluate.performance import sampling_shift
 from phenoloom.evaluate.stability import RECOGNISABLE
 from phenoloom.prepare.tensors import to_matrices
-from phenoloom.study.fitting import choose_sizes, fit_model
+from phenoloom.study.family import Refit
+from phenoloom.study.fitting import calibrated, choose_sizes, fit_model
 from phenoloom.study.models import StudyModel
 from phenoloom.study.progress import Progress, timed
 from phenoloom.study.settings import Settings
@@ -80,14 +81,7 @@ class HeldOut:
 
             parts = model.tensor(training), training.outcome, model.tensor(tested), tested.outcome
             self.paper_scores.append(fold_scores(model.estimator, *parts))
-        if model.settings.model == "temporal":
-            from phenoloom.evaluate.temporal_prediction import forecast_scores, hidden_cell_scores
-
-            learnt_on = training.take(sample_patients(training.patients, _STAYS_FOR_STEP_RISKS, seed))
-            tensors = model.estimator, model.tensor(learnt_on), model.tensor(tested)
-            scores = {"hidden": hidden_cell_scores(*tensors, seed)}
-            if tensors[2].lengths.max() > 1:
-                scores["forecast"] = forecast_scores(*tensors, seed)
+        if scores := model.family.prediction_scores(model, training, tested):
             self.predictions.append(scores)
 
 
@@ -123,8 +117,8 @@ def validate(
     split: Fold | None,
     progress: Progress,
     undecided: Settings | None = None,
-) -> tuple[HeldOut, np.ndarray]:
-    """Held-out predictions, and the (refits, phenotypes) similarity of each phenotype to its counterparts.
+) -> tuple[StudyModel, HeldOut, np.ndarray]:
+    """The model as its refits bear it out, held-out predictions, and (refits, phenotypes) similarities.
 
     Each refit has its own seed and leaves out one fold of patients. Where the source has its own `split`,
     the final model is scored on that, and the refits serve only for stability. `undecided` holds the settings
@@ -132,24 +126,21 @@ def validate(
     """
     settings, rank = final.settings, len(final.phenotypes)
     rows = bounded(cohort, split.train if split else np.arange(len(cohort)), settings.seed)
+    training = cohort.take(rows)
+    refits = _refits(training, settings, progress)
+    if final.family.revise(final, training, refits):
+        final = calibrated(final.estimator, final.vocabulary, settings, training)
     if split:
-        training = cohort.take(rows)
         held_out = HeldOut.blank(cohort, bounded(cohort, split.test, settings.seed), "split", rank)
         everyone = np.arange(len(held_out.rows))
         held_out.strengths[:] = held_out.add_scores(final, everyone)
         held_out.add_yardsticks(final, training, everyone)
     else:
         held_out = HeldOut.blank(cohort, rows, "folds", rank)
-        training = held_out.cohort
-    folds = patient_folds(training.patients, training.outcome, settings.folds or 5, settings.seed)
     similarities = []
-    for number, (train, test) in enumerate(folds if len(folds) > 1 else []):
-        progress(f"Refitting without fold {number + 1} of {len(folds)}", number / len(folds))
-        part, seed = training.take(train), settings.seed + 1 + number
-        try:
-            refit = fit_model(part, replace(settings, seed=seed))
-        except InputError:  # too few patients are left for any code; the report counts the refits made
-            continue
+    for number, (refit, train, test) in enumerate(refits):
+        progress(f"Scoring fold {number + 1} of {len(refits)}", 0.7 + 0.3 * number / len(refits))
+        part, seed = training.take(train), refit.settings.seed
         partner, similarity = final.phenotypes.counterparts(refit.phenotypes)
         similarities.append(similarity)
         if split:
@@ -167,7 +158,19 @@ def validate(
                 scorer = refit if sized == refit.settings else fit_model(part, sized)
                 held_out.add_scores(scorer, test)
                 held_out.add_yardsticks(scorer, part, test)
-    return held_out, np.reshape(similarities, (-1, rank))
+    return final, held_out, np.reshape(similarities, (-1, rank))
+
+
+def _refits(cohort: Cohort, settings: Settings, progress: Progress) -> list[Refit]:
+    folds, refits = patient_folds(cohort.patients, cohort.outcome, settings.folds or 5, settings.seed), []
+    for number, (train, test) in enumerate(folds if len(folds) > 1 else []):
+        progress(f"Refitting without fold {number + 1} of {len(folds)}", 0.7 * number / len(folds))
+        with suppress(
+            InputError
+        ):  # too few patients are left for any code; the report counts the refits made
+            model = fit_model(cohort.take(train), replace(settings, seed=settings.seed + 1 + number))
+            refits.append(Refit(model, train, test))
+    return refits
 
 
 def presence(cohort: Cohort, model: StudyModel) -> sparse.csr_array:

@@ -17,10 +17,11 @@ from phenoloom.temporal import prediction, projection
 from phenoloom.temporal.layout import Layout
 from phenoloom.temporal.lengths import lengths_of
 from phenoloom.temporal.losses import LOSSES, Objective
+from phenoloom.temporal.ordered_pairs import THRESHOLD
 from phenoloom.temporal.phenotypes import Phenotypes
 from phenoloom.temporal.projection import Projector
 from phenoloom.temporal.solver import Fitted, Solver
-from phenoloom.temporal.supervision import supervise, teaching_rows
+from phenoloom.temporal.supervision import teaching_rows, telling_pairs
 
 MOST_PHENOTYPES = 1_000
 MOST_WINDOW = 100
@@ -62,7 +63,7 @@ class SWoTTeD(RiskMixin, PhenotypeModel):
     max_gap
         How many idle steps may fall inside one occurrence.
     distinctness
-        With an outcome: from 0, where most phenotypes serve prediction, to 1, where all describe the data.
+        With an outcome: from 0, where three phenotypes in eight may be ordered pairs, to 1, where none is.
     n_rounds
         The most rounds of re-centring and re-seeding.
     random_state, n_jobs
@@ -72,7 +73,8 @@ class SWoTTeD(RiskMixin, PhenotypeModel):
     ----------
     components_ : (n_components, codes, window), forwards in time, the most used first
     lengths_ : (n_components,), from each phenotype's first step that holds a code to its last
-    from_outcome_ : (n_components,), True for the outcome phenotypes, which come before all others
+    from_outcome_ : (n_components,), True for the ordered pairs that the outcome chose, which come first
+    empty_phenotypes_ : positions of the phenotypes that hold no code
     background_ : (codes,), an odds under the Bernoulli loss
     objective_, n_iter_ : the objective's last value, and the number of sweeps
     """
@@ -111,7 +113,7 @@ class SWoTTeD(RiskMixin, PhenotypeModel):
     def fit(self, X: Any, y: Any = None, mask: Any = None, groups: Any = None) -> Self:
         """Learn the phenotypes and, with `y` (0, 1, or NaN where unknown), the risks.
 
-        `groups` names each stay's patient, so that the inner folds keep a patient's stays together.
+        `groups` names each stay's patient, so that an inner split can keep a patient's stays together.
         """
         self._forget()
         self._check_parameters()
@@ -119,40 +121,44 @@ class SWoTTeD(RiskMixin, PhenotypeModel):
         labels = None if y is None else check_outcome(y, len(X))
         if groups is not None and np.shape(groups) != (len(X),):
             raise InputError(f"groups has shape {np.shape(groups)}, but there are {len(X):,} patients")
-        largest = float(np.nanmax(X.values, initial=0))
+        largest = float(np.nanmax(X.values, initial=float(X.untimed is not None)))
         if largest == 0:
             raise InputError("the data holds no event")
-        rng, self.largest_value_ = self._generator(), largest
+        self.largest_value_ = largest
+        self._fit(X, labels, groups, self._generator())
+        return self
+
+    def _fit(self, X: Sequences, y: np.ndarray | None, groups: Any, rng: np.random.Generator) -> None:
         with Workers(self.n_jobs) as workers:
             solver = Solver(workers, self._layout(), self._objective(), self.n_components, rng)
             fitted = solver.fit(X, self.n_rounds)
-            self._take(fitted, thresholds=np.zeros(0))
-            if labels is not None:
-                self._supervise(solver, fitted, X, labels, groups)
+            self._take(fitted, n_pairs=0)
+            if y is not None:
+                pairs = self._pairs(X, y, rng)
+                if len(pairs):
+                    self._take(solver.make_room(X, fitted, pairs), len(pairs))
+                self._fit_risks(X, y, rng)
         self.forecast_regression_ = prediction.learn_forecast(self._projector(), X, self.code_rates_, rng)
-        return self
 
-    def _take(self, fitted: Fitted, thresholds: np.ndarray) -> None:
+    def _take(self, fitted: Fitted, n_pairs: int) -> None:
         self.components_, self.background_, self.code_rates_, self.objective_, self.n_iter_ = fitted
-        self.lengths_, self.thresholds_ = lengths_of(self.components_), thresholds
-        self.from_outcome_ = np.arange(self.n_components) < len(thresholds)
+        self.lengths_, self.thresholds_ = lengths_of(self.components_), np.full(n_pairs, THRESHOLD)
+        self.from_outcome_ = np.arange(len(self.components_)) < n_pairs
+        self.empty_phenotypes_ = np.flatnonzero(~self.components_.any(axis=(1, 2)))
 
-    def _supervise(self, solver: Solver, fitted: Fitted, X: Sequences, y: np.ndarray, groups: Any) -> None:
+    def _pairs(self, X: Sequences, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """The ordered pairs that say more of the outcome than the phenotypes so far."""
+        taught, places = teaching_rows(y, rng), (1 - self.distinctness) * self.n_components
+        return telling_pairs(X[taught], y[taught], self._risk_features(X[taught]), self._layout(), places)
+
+    def _fit_risks(self, X: Sequences, y: np.ndarray, rng: np.random.Generator) -> None:
         rows = np.flatnonzero(~np.isnan(y))
         if len(rows) > _MOST_LABELLED:
-            rows = np.sort(solver.rng.choice(rows, _MOST_LABELLED, replace=False))
-        labelled, y = X[rows], check_outcome(y[rows], len(rows))
-        taught = teaching_rows(y, solver.rng)
-        lesson, groups = labelled[taught], None if groups is None else np.asarray(groups)[rows[taught]]
-        described = self._risk_features(lesson)
-        found = supervise(lesson, y[taught], groups, described, solver.layout, self.distinctness, solver.rng)
-        if len(found.components):
-            self._take(solver.make_room(X, fitted, found.components), found.thresholds)
-            features = self._risk_features(labelled)
-            if head := found.better_head(features, described, y, taught):
-                return self._set_head(*head)
-            self._take(fitted, thresholds=np.zeros(0))
-        self._fit_head(described if len(taught) == len(y) else self._risk_features(labelled), y)
+            rows = np.sort(rng.choice(rows, _MOST_LABELLED, replace=False))
+        self._fit_labelled(X[rows], check_outcome(y[rows], len(rows)))
+
+    def _fit_labelled(self, X: Sequences, y: np.ndarray) -> None:
+        self._fit_head(self._risk_features(X), y)
 
     def fit_transform(self, X: Any, y: Any = None, mask: Any = None, groups: Any = None) -> np.ndarray:
         X = as_sequences(X, mask)
@@ -161,9 +167,10 @@ class SWoTTeD(RiskMixin, PhenotypeModel):
     def transform(self, X: Any, mask: Any = None) -> np.ndarray:
         """(patients, n_components): how often each phenotype occurs. One that is half there counts a quarter.
 
-        For an outcome phenotype it is the weight that the best window of the stay meets, above a threshold.
+        For an ordered pair it is the weight that the best window of the stay meets, above a threshold.
         """
-        return self._projector().stack(projection.memberships, self._checked(X, mask))
+        check_is_fitted(self)
+        return self._memberships(self._checked(X, mask))
 
     def pathways(self, X: Any, mask: Any = None) -> list[np.ndarray]:
         """W, as one (n_components, starts) array a stay.
@@ -174,10 +181,14 @@ class SWoTTeD(RiskMixin, PhenotypeModel):
 
     def occurrences(self, X: Any, mask: Any = None, least: float = 0.5) -> Occurrences:
         """The starts that count `least` or more towards membership, and the steps that they were matched on."""
-        _, parts = self._projector().map(projection.occurrences, self._checked(X, mask), least)
+        check_is_fitted(self)
+        parts = self._occurrences(self._checked(X, mask), least)
         found = Occurrences(*map(np.concatenate, zip(*parts, strict=True)))
         order = np.argsort(found.stays, kind="stable")
         return Occurrences(*(column[order] for column in found))
+
+    def _occurrences(self, X: Sequences, least: float) -> list[tuple[np.ndarray, ...]]:
+        return self._projector().map(projection.occurrences, X, least)[1]
 
     def reconstruct(self, X: Any, mask: Any = None) -> list[np.ndarray]:
         """P ⊛ W, without the background, as one (codes, steps) array a stay."""
@@ -190,8 +201,11 @@ class SWoTTeD(RiskMixin, PhenotypeModel):
 
     def start_profile(self, X: Any) -> np.ndarray:
         """(n_components, steps): the memberships of all stays, by the step on which occurrences start."""
-        projector, X = self._projector(), self._checked(X)
-        return np.sum(projector.map(projection.start_profile, X, X.shape[2])[1], axis=0)
+        X = self._checked(X)
+        _, phenotypes, weights, steps = self.occurrences(X, least=0)
+        profile = np.zeros((len(self.components_), X.shape[2]))
+        np.add.at(profile, (phenotypes, steps[:, 0].clip(min=0)), weights)
+        return profile
 
     def fit_score(self, X: Any, mask: Any = None, capped: bool = False) -> float:
         """The paper's FIT_X of `reconstruct`. `capped` scores min(P ⊛ W, 1) instead."""
@@ -212,8 +226,17 @@ class SWoTTeD(RiskMixin, PhenotypeModel):
         return cell_scores(cells.present, cells.predicted, cells.weights)
 
     def score(self, X: Any, y: Any = None) -> float:
-        """Minus the log loss on hidden cells. Unlike FIT_X, it does not reward phenotypes of a single event."""
-        return -self.hidden_scores(X)["log_loss"]
+        """With `y`, after a fit with an outcome: the AUC. Otherwise minus the log loss on hidden cells.
+
+        Unlike FIT_X, that loss does not reward phenotypes of a single event.
+        """
+        if y is None or not hasattr(self, "coef_"):
+            return -self.hidden_scores(X)["log_loss"]
+        from sklearn.metrics import roc_auc_score
+
+        log_odds = self.decision_function(X)
+        labels = check_outcome(y, len(log_odds))
+        return float(roc_auc_score(labels[~np.isnan(labels)], log_odds[~np.isnan(labels)]))
 
     def risk_by_step(self, X: Any, mask: Any = None) -> list[np.ndarray]:
         """For each stay, the risk after each step, from the events up to that step only."""
@@ -231,11 +254,25 @@ class SWoTTeD(RiskMixin, PhenotypeModel):
         """What `coef_` multiplies, from the result of `transform`. A first occurrence counts for most."""
         return np.where(self.from_outcome_, memberships, memberships / (1 + memberships))
 
-    def _risk_features(self, X: Any) -> np.ndarray:
-        return self.risk_features(self._projector().stack(projection.memberships, self._checked(X)))
+    def decision_function(self, X: Any, **inputs: Any) -> np.ndarray:
+        """The log-odds of the outcome: (patients,). It takes `mask`, as `predict_proba` and `predict` do."""
+        X = self._checked(X, **inputs)
+        return super().decision_function(X) + self.adjustment(X)
+
+    def adjustment(self, X: Sequences) -> np.ndarray:
+        """What each stay's log-odds holds beside `intercept_` and the phenotypes' part: here, nothing."""
+        return np.zeros(len(X))
+
+    def _risk_features(self, X: Any, mask: Any = None) -> np.ndarray:
+        return self.risk_features(self._memberships(self._checked(X, mask)))
+
+    def _memberships(self, X: Sequences) -> np.ndarray:
+        return self._projector().stack(projection.memberships, X)
 
     def _layout(self) -> Layout:
-        return Layout(self.window, self.max_gap, open_start=self.learn_lengths, open_end=self.learn_lengths)
+        # The kernels index the weights by the layout, so it follows them if `window` is set anew.
+        window = self.components_.shape[2] if hasattr(self, "components_") else self.window
+        return Layout(window, self.max_gap, open_start=self.learn_lengths, open_end=self.learn_lengths)
 
     def _objective(self) -> Objective:
         beta = self.beta if self.beta is not None else 0.0 if self.loss == "squared" else 0.5

@@ -1,6 +1,6 @@
 """Where in each stay a phenotype matches best: the most weight that any one window of the record meets.
 
-This is the membership of an outcome phenotype. It depends on the record alone, and has a gradient in the weights.
+It depends on the record alone.
 A code counts once in a window, at its largest weight: a drug that runs for days says no more than one dose.
 """
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from phenoloom.core.sequences import Sequences
 from phenoloom.engine.jit import inlined, kernel
-from phenoloom.engine.lanes import LANES, Lanes, load, maximum, padded, spread, store, where
+from phenoloom.engine.lanes import LANES, load, maximum, padded, spread, store, where
 from phenoloom.temporal.layout import Layout
 
 
@@ -34,15 +34,9 @@ class _Record(NamedTuple):
 
 def best_matches(X: Sequences, layout: Layout, weights: np.ndarray) -> Matches:
     """`weights` is (codes, window, phenotypes). A window may overhang either end of the stay."""
+    if not weights.shape[2]:
+        return Matches(*np.zeros((2, len(X), 0), dtype=np.float32))
     return Matches(*(part[:, : weights.shape[2]] for part in _match(_record(X, layout), _in_lanes(weights))))
-
-
-def match_gradient(
-    X: Sequences, layout: Layout, weights: np.ndarray, matches: Matches, slopes: np.ndarray
-) -> np.ndarray:
-    """The gradient of `sum(slopes * matches.scores)` in the weights."""
-    gradient = _gradient(_record(X, layout), *map(_in_lanes, (weights, matches.places, slopes)))
-    return gradient[:, :, : weights.shape[2]]
 
 
 def matched_steps(layout: Layout, places: np.ndarray) -> np.ndarray:
@@ -118,33 +112,3 @@ def _add_code(
                         store(counted, at, 0)
                     else:
                         store(counted, at, maximum(load(counted, at), weight))
-
-
-@kernel
-def _gradient(record: _Record, weights: np.ndarray, places: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-    (variants, window), width = record.reach.shape, weights.shape[2]
-    gradient = np.zeros_like(weights)
-    for stay in range(len(places)):
-        for first in range(0, width, LANES):
-            place, slope = load(places, stay * width + first), load(slopes, stay * width + first)
-            begin = record.offsets[stay]
-            while begin < record.offsets[stay + 1]:
-                end, row = _end_of_code(record, stay, begin), record.codes[begin] * window * width + first
-                best = best_lag = spread(-1)
-                for event in range(begin, end):
-                    for lag in range(window * (record.values[event] > 0)):
-                        weight = load(weights, row + lag * width)
-                        for variant in range(variants):
-                            met = _same(place, record.steps[event] * variants + record.reach[variant, lag])
-                            offer = where(met, weight, -1)
-                            best, best_lag = maximum(offer, best), where(offer > best, lag, best_lag)
-                for lag in range(window * (record.codes[begin] >= 0)):
-                    at = row + lag * width
-                    store(gradient, at, load(gradient, at) + where(_same(best_lag, lag), slope, 0))
-                begin = end
-    return gradient
-
-
-@inlined
-def _same(whole_numbers: Lanes, number: int) -> Lanes:
-    return (whole_numbers - number) * (whole_numbers - number) < 0.5

@@ -12,8 +12,9 @@ from phenoloom.engine.jit import kernel
 from phenoloom.engine.workers import Workers
 from phenoloom.temporal.blocks import sweep_block
 from phenoloom.temporal.event_kernels import convolve_at, convolve_stay, match
+from phenoloom.temporal.layout import Layout
 from phenoloom.temporal.losses import Objective
-from phenoloom.temporal.matching import Matches, best_matches, matched_steps
+from phenoloom.temporal.matching import best_matches, matched_steps
 from phenoloom.temporal.phenotypes import Entries, Phenotypes
 from phenoloom.temporal.sweep import NO_SUMS
 from phenoloom.temporal.tiles import Block, by_stay, make_block, reset_pathways, split
@@ -110,18 +111,13 @@ def _complete_starts(projected: Projected) -> np.ndarray:
     return shares
 
 
-def _outcome_matches(projected: Projected) -> Matches:
-    """The memberships of the outcome phenotypes, and where they were met."""
-    weights = projected.phenotypes.to_dense()[: len(projected.thresholds)].transpose(1, 2, 0)
-    scores, places = best_matches(projected.X, projected.block.layout, weights)
-    return Matches(np.maximum(scores - projected.thresholds, 0), places)
-
-
 def memberships(projected: Projected, rows: np.ndarray) -> np.ndarray:
     counted = projected.by_phenotype(_complete_starts(projected))
     sums = _sum_by_stay(counted, projected.block.origins, projected.block.starts[:, 0].copy())
     if len(projected.thresholds):
-        sums[:, : len(projected.thresholds)] = _outcome_matches(projected).scores
+        pairs = projected.phenotypes.to_dense()[: len(projected.thresholds)].transpose(1, 2, 0)
+        scores = best_matches(projected.X, projected.block.layout, pairs).scores
+        sums[:, : len(projected.thresholds)] = np.maximum(scores - projected.thresholds, 0)
     return sums
 
 
@@ -133,12 +129,6 @@ def _sum_by_stay(table: np.ndarray, origins: np.ndarray, counts: np.ndarray) -> 
             for column in range(table.shape[1]):
                 sums[stay, column] += table[line, column]
     return sums
-
-
-def start_profile(projected: Projected, rows: np.ndarray, n_steps: int) -> np.ndarray:
-    _, phenotypes, weights, steps = occurrences(projected, rows, _LEAST_PATHWAY)
-    cells = phenotypes * n_steps + np.maximum(steps[:, 0], 0)
-    return np.bincount(cells, weights, minlength=projected.phenotypes.rank * n_steps).reshape(-1, n_steps)
 
 
 def pathways(projected: Projected, rows: np.ndarray) -> list[np.ndarray]:
@@ -161,10 +151,19 @@ def occurrences(projected: Projected, rows: np.ndarray, least: float) -> tuple[n
     found = rows[stays], phenotypes, weights[lines, phenotypes], steps
     if not len(projected.thresholds):
         return found
-    scores, places = _outcome_matches(projected)
+    pairs = projected.phenotypes.to_dense()[: len(projected.thresholds)]
+    stays, *best = best_occurrences(projected.X, layout, pairs, projected.thresholds, least)
+    return tuple(np.concatenate(pair) for pair in zip((rows[stays], *best), found, strict=True))
+
+
+def best_occurrences(
+    X: Sequences, layout: Layout, components: np.ndarray, thresholds: np.ndarray, least: float
+) -> tuple[np.ndarray, ...]:
+    """As `occurrences`, for phenotypes whose membership is their best match in a stay, less a threshold."""
+    scores, places = best_matches(X, layout, components.transpose(1, 2, 0))
+    scores = scores - thresholds
     met = np.nonzero((scores >= least) & (scores > 0))
-    best = rows[met[0]], met[1], scores[met], matched_steps(layout, places[met])
-    return tuple(np.concatenate(pair) for pair in zip(best, found, strict=True))
+    return *met, scores[met], matched_steps(layout, places[met])
 
 
 def reconstructions(projected: Projected, rows: np.ndarray) -> list[np.ndarray]:

@@ -16,18 +16,11 @@ _MOST_CODES = 1_000  # the most frequent
 _LAG_EVIDENCE = 2.0  # for a further lag of a pair that is already a candidate
 
 
-def find_orders(X: Sequences, y: np.ndarray, layout: Layout, most: int) -> np.ndarray:
+def find_pairs(X: Sequences, y: np.ndarray, layout: Layout, most: int) -> np.ndarray:
     """Up to `most` phenotypes of one code, and another on some later steps. Those that raise the risk come first."""
-    events = np.flatnonzero(X.values > 0)
-    stays, codes, steps = X.stays[events], X.codes[events], X.steps[events]
-    # A drug that runs for days is one decision, so only the first step of a run is paired.
-    onsets = (
-        (np.diff(steps, prepend=-2) != 1)
-        | (np.diff(codes, prepend=-1) != 0)
-        | (np.diff(stays, prepend=-1) != 0)
-    )
-    frequent = np.argsort(-np.bincount(codes[onsets], minlength=X.n_codes), kind="stable")[:_MOST_CODES]
-    stays, codes, steps = stays[onsets], codes[onsets], steps[onsets]
+    starts = X.starts()  # a drug that runs for days is one decision
+    stays, codes, steps = (each[starts.values > 0] for each in (starts.stays, starts.codes, starts.steps))
+    frequent = np.argsort(-np.bincount(codes, minlength=X.n_codes), kind="stable")[:_MOST_CODES]
     slots = offsets_of(X.lengths + layout.window)
     ones = np.ones(len(codes), dtype=np.float32)
     by_step = sparse.csr_array((ones, (slots[stays] + steps, codes)), (slots[-1], X.n_codes))[:, frequent]

@@ -1,0 +1,254 @@
+"""The temporal model of a study: patterns that have an order, and bundles in the places that are left."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.validation import check_is_fitted
+
+from phenoloom.core.cooccurrence import Cooccurrence
+from phenoloom.core.outcome import fit_head
+from phenoloom.core.sequences import Sequences
+from phenoloom.engine.workers import Workers
+from phenoloom.temporal import projection
+from phenoloom.temporal.estimator import SWoTTeD
+from phenoloom.temporal.layout import Layout
+from phenoloom.temporal.lengths import lengths_of
+from phenoloom.temporal.losses import best_constant
+from phenoloom.temporal.matching import best_matches
+from phenoloom.temporal.next_starts import Forecaster, learn_forecaster
+from phenoloom.temporal.patterns import _shorten, half_matches, ordered_patterns
+from phenoloom.temporal.solver import Solver
+from phenoloom.temporal.supervision import most_telling, teaching_rows, telling_pairs
+
+SPARE_PHENOTYPES = (
+    24  # room in the decomposition for the bundles of routine orders, which would crowd patterns out
+)
+MAX_STAYS_FOR_WEIGHTS = 50_000
+MAX_ADJUSTING_CODES = 200  # the most frequent
+ADJUSTING_RIDGE = 200.0  # in stays
+
+
+class OrderedSWoTTeD(SWoTTeD):
+    """Short phenotypes of real records, which state an order only where the stays show one.
+
+    `SWoTTeD`'s objective is minimised with `SPARE_PHENOTYPES` more phenotypes than asked for. Those that stays
+    follow more often than with their steps shuffled or reversed become *patterns*, and get places first. The
+    places left go to *bundles*: `SupervisedCP`'s phenotypes of the codes that the patterns do not explain.
+
+    A pattern's membership is the weight that the best window of the stay meets, above half of what an
+    occurrence is expected to meet. A bundle's is the weight of the stay's codes, whenever they came.
+
+    Parameters
+    ----------
+    phenotype_size
+        The most codes in a phenotype.
+    distinctness
+        With an outcome: the share of the places in whose patterns it has no say. It goes to `SupervisedCP` too.
+
+    The others are those of `SWoTTeD`.
+
+    Attributes
+    ----------
+    components_ : (n_components, codes, window). A pattern begins at step 0, and a bundle lies on it
+    untimed_components_ : (n_components, codes), a bundle's codes that have no time of their own
+    ordered_ : (n_components,), True for the patterns and the ordered pairs
+    adjusting_coef_ : (codes,), the log-odds of the untimed codes that no phenotype holds; only with an outcome
+    """
+
+    def __init__(
+        self,
+        n_components: int = 8,
+        window: int = 3,
+        *,
+        phenotype_size: int = 15,
+        loss: str = "bernoulli",
+        alpha: float = 1.0,
+        beta: float | None = None,
+        bounded: bool = True,
+        background: bool = True,
+        learn_lengths: bool = False,
+        max_gap: int = 0,
+        distinctness: float = 0.5,
+        n_rounds: int = 16,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.phenotype_size = phenotype_size
+        super().__init__(
+            n_components,
+            window,
+            loss=loss,
+            alpha=alpha,
+            beta=beta,
+            bounded=bounded,
+            background=background,
+            learn_lengths=learn_lengths,
+            max_gap=max_gap,
+            distinctness=distinctness,
+            n_rounds=n_rounds,
+            random_state=random_state,
+            n_jobs=n_jobs,
+        )
+
+    def _fit(self, X: Sequences, y: np.ndarray | None, groups: Any, rng: np.random.Generator) -> None:
+        self._require("phenotype_size", at_least=2, whole=True)
+        events = X.values > 0
+        totals = np.bincount(X.codes[events], X.values[events], minlength=X.n_codes)
+        self.code_rates_ = totals / X.lengths.sum()
+        self.background_ = best_constant(self._objective().loss, self.code_rates_ * self.background)
+        patterns = self._patterns(X, rng)
+        pairs = patterns[:0]
+        if y is not None:
+            pairs, patterns = self._chosen_by_outcome(X, y, patterns, rng)
+        ordered = np.concatenate([pairs, patterns])[: self.n_components]
+        bundles = self._bundles(X, y, groups, ordered, rng)
+
+        untimed = _untimed(X).sum(axis=0) > _presence(X).sum(axis=0)
+        self.components_ = np.concatenate([ordered, _on_first_step(bundles * ~untimed, self.window)])
+        self.untimed_components_ = np.pad(bundles * untimed, ((len(ordered), 0), (0, 0)))
+        self.ordered_, self.from_outcome_ = (
+            np.arange(self.n_components) < count for count in (len(ordered), len(pairs))
+        )
+        self._describe_components()
+        if y is not None:
+            self._fit_risks(X, y, rng)
+        self.forecaster_ = list(learn_forecaster(X, ordered.any(axis=(0, 2)), rng))
+
+    def _patterns(self, X: Sequences, rng: np.random.Generator) -> np.ndarray:
+        if self.window == 1 or X.lengths.max() == 1 or not self.code_rates_.any():
+            return np.zeros((0, X.n_codes, self.window), dtype=np.float32)
+        layout, rank = super()._layout(), self.n_components + SPARE_PHENOTYPES
+        with Workers(self.n_jobs) as workers:
+            candidates = Solver(workers, layout, self._objective(), rank, rng).candidates(X, self.n_rounds)
+        if len(X) > MAX_STAYS_FOR_WEIGHTS:
+            X = X[np.sort(rng.choice(len(X), MAX_STAYS_FOR_WEIGHTS, replace=False))]
+        return ordered_patterns(X, layout, candidates, self.phenotype_size)
+
+    def _chosen_by_outcome(
+        self, X: Sequences, y: np.ndarray, patterns: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The ordered pairs, and the patterns with those that tell most of the outcome moved to the front."""
+        taught, places = teaching_rows(y, rng), (1 - self.distinctness) * self.n_components
+        X, y = X[taught], y[taught]
+        memberships = self._matches(X, patterns)
+        first = most_telling(memberships, y, round(places))
+        order = [*first, *np.delete(np.arange(len(patterns)), first)][: self.n_components]
+        return telling_pairs(X, y, memberships[:, order], self._layout(), places), patterns[order]
+
+    def _bundles(
+        self, X: Sequences, y: np.ndarray | None, groups: Any, ordered: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """(places left, codes), each with a largest weight of 1."""
+        from phenoloom.static import SupervisedCP
+
+        bundles = np.zeros((self.n_components - len(ordered), X.n_codes), dtype=np.float32)
+        if not len(bundles):
+            return bundles
+        members, held = (
+            sparse.csr_array(part) for part in (self._matches(X, ordered) > 0, ordered.any(axis=2))
+        )
+        left = (_presence(X) + _untimed(X) > 0) > members @ held
+        if not left.nnz:
+            return bundles
+        model = SupervisedCP(
+            len(bundles),
+            distinctness=self.distinctness,
+            random_state=int(rng.integers(2**31)),
+            n_jobs=self.n_jobs,
+        )
+        (weights,) = model.fit(
+            Cooccurrence.from_matrices(left.astype(np.float32)), y, groups=groups
+        ).components_
+        weights = _shorten(weights[:, :, None], self.phenotype_size)[:, :, 0]
+        return np.divide(weights, weights.max(axis=1, keepdims=True), out=bundles, where=weights > 0)
+
+    def _describe_components(self) -> None:
+        self.thresholds_ = half_matches(self.components_) * self.ordered_
+        self.lengths_ = lengths_of(self.components_)
+        self.empty_phenotypes_ = np.flatnonzero(~self._code_weights().any(axis=1))
+
+    def drop_orders(self, phenotypes: np.ndarray, X: Any, y: Any = None) -> None:
+        """Turn these phenotypes (a mask) into bundles of the same codes, and learn the risks again from `y`."""
+        flat = self.components_[phenotypes].max(axis=2)
+        self.components_[phenotypes] = _on_first_step(flat, self.components_.shape[2])
+        self.ordered_ = self.ordered_ & ~phenotypes
+        self._describe_components()
+        if y is not None:
+            self._fit_risks(self._checked(X), np.asarray(y, dtype=float), self._generator())
+
+    def forecast(self, X: Any, mask: Any = None) -> np.ndarray:
+        """(patients, codes): the chance that each code starts on the step after the last; 0 if it is running."""
+        check_is_fitted(self)
+        return Forecaster(*self.forecaster_).predict(self._checked(X, mask))
+
+    def _occurrences(self, X: Sequences, least: float) -> list[tuple[np.ndarray, ...]]:
+        return [projection.best_occurrences(X, self._layout(), self.components_, self.thresholds_, least)]
+
+    def risk_features(self, memberships: np.ndarray) -> np.ndarray:
+        """What `coef_` multiplies: the memberships themselves."""
+        return memberships
+
+    def adjustment(self, X: Sequences) -> np.ndarray:
+        """The log-odds of each stay's untimed codes that no phenotype holds."""
+        return _untimed(X) @ self.adjusting_coef_
+
+    def _fit_labelled(self, X: Sequences, y: np.ndarray) -> None:
+        untimed = _untimed(X)
+        counts = untimed.sum(axis=0) * ~self._code_weights().any(axis=0)
+        codes = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), MAX_ADJUSTING_CODES)]
+        weights, held_out = _ridge(untimed[:, codes], y)
+        coef, intercept = fit_head(np.column_stack([self._memberships(X), held_out]), y)
+        # Scores without their own stay lean against its outcome where the codes say nothing.
+        if coef[-1] <= 0:
+            coef, intercept = fit_head(np.column_stack([self._memberships(X), 0 * y]), y)
+        self.adjusting_coef_ = np.zeros(X.n_codes)
+        self.adjusting_coef_[codes] = coef[-1] * weights
+        self._set_head(coef[:-1], intercept)
+
+    def _memberships(self, X: Sequences) -> np.ndarray:
+        bundles = sparse.csr_array(self._code_weights() * ~self.ordered_[:, None])
+        memberships = ((_presence(X) + _untimed(X)).sign() @ bundles.T).toarray()
+        memberships[:, self.ordered_] = self._matches(X, self.components_[self.ordered_])
+        return memberships
+
+    def _matches(self, X: Sequences, patterns: np.ndarray) -> np.ndarray:
+        scores = best_matches(X, self._layout(), patterns.transpose(1, 2, 0)).scores
+        return np.maximum(scores - half_matches(patterns), 0)
+
+    def _code_weights(self) -> np.ndarray:
+        return self.components_.max(axis=2) + self.untimed_components_
+
+    def _layout(self) -> Layout:
+        # A phenotype that ends early must still be able to start on a stay's last step.
+        return replace(super()._layout(), open_end=True)
+
+
+def _presence(X: Sequences) -> sparse.csr_array:
+    """(stays, codes): 1 where a stay has a code on some step."""
+    present = (X.values > 0).astype(np.float32)
+    table = sparse.csr_array((present, X.codes.clip(min=0), X.offsets.copy()), (len(X), X.n_codes))
+    table.sum_duplicates()
+    return table.sign()
+
+
+def _untimed(X: Sequences) -> sparse.csr_array:
+    return (
+        sparse.csr_array((len(X), X.n_codes), dtype=np.float32) if X.untimed is None else _presence(X.untimed)
+    )
+
+
+def _on_first_step(weights: np.ndarray, window: int) -> np.ndarray:
+    return np.pad(weights[:, :, None], ((0, 0), (0, 0), (0, window - 1)))
+
+
+def _ridge(x: sparse.csr_array, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The weights of a linear ridge regression, and each row's score from the weights fitted without it."""
+    centre = x.sum(axis=0) / len(y)
+    centred = x.toarray() - centre
+    inverse = np.linalg.inv(centred.T @ centred + ADJUSTING_RIDGE * np.eye(len(centre))).astype(np.float32)
+    weights = inverse @ (x.T @ (y - y.mean()))
+    leverage = np.einsum("ij,ij->i", centred @ inverse, centred)
+    scores = x @ weights
+    return weights, scores - leverage * (y - y.mean() - scores + centre @ weights) / (1 - leverage)
