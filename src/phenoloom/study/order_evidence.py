@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from phenoloom.core.cohort import Cohort
-from phenoloom.evaluate.stability import RECOGNISABLE
+from phenoloom.evaluate.stability import RECOGNISABLE, similarities
 from phenoloom.study.family import Refit
 from phenoloom.study.models import StudyModel
 from phenoloom.temporal.order_test import following, order_z
@@ -40,14 +40,15 @@ def confirm_orders(model: StudyModel, cohort: Cohort, refits: Sequence[Refit]) -
 
 def _following_counterparts(model: StudyModel, refit: StudyModel, tested: Cohort) -> np.ndarray:
     """`following` for the refit's version of each phenotype, within the codes that both versions hold."""
-    partner, similarity = model.phenotypes.counterparts(refit.phenotypes)
+    estimator, candidates = model.estimator, refit.estimator.candidates
     places = model.vocabulary.locate(refit.vocabulary)
-    shared = model.phenotypes.weights.any(axis=2)[:, places] & (places >= 0)
-    shared &= (model.estimator.ordered_ & (similarity >= RECOGNISABLE))[:, None]
-    follows = following(refit.tensor(tested), refit.estimator.components_[partner] * shared[:, :, None])
-    pairs, outcome = model.estimator.from_outcome_, tested.outcome
-    if pairs.any():
-        excess = np.ma.masked_invalid(outcome).anom().filled(0)
-        signs = np.sign(refit.estimator.coef_[partner[pairs]]) if refit.predicts else np.zeros(pairs.sum())
-        follows[:, pairs] *= np.outer(excess, signs)[:, :, None]
+    own = estimator.components_[:, places] * (places >= 0)[:, None] * estimator.ordered_[:, None, None]
+    if not len(candidates):
+        return np.zeros((len(tested), len(own), 3), dtype=np.float32)
+    alike = similarities(own, candidates)
+    shared = own.any(axis=2) & (alike.max(axis=1).round(3) > RECOGNISABLE)[:, None]
+    follows = following(refit.tensor(tested), candidates[alike.argmax(axis=1)] * shared[:, :, None])
+    if (pairs := estimator.from_outcome_).any():
+        excess = np.ma.masked_invalid(tested.outcome).anom().filled(0)
+        follows[:, pairs] *= np.outer(excess, np.sign(estimator.coef_[pairs]))[:, :, None]
     return follows

@@ -49,7 +49,7 @@ def cost_of_starts(descent: Descent, starts: np.ndarray) -> np.ndarray:
     return _charges_starts(descent) * starts * np.log(np.maximum(descent.n_cells.max() / starts, 1))
 
 
-def twins(ranked: np.ndarray) -> np.ndarray:
+def twins(ranked: np.ndarray, cosine: float = _TWIN_COSINE) -> np.ndarray:
     """Which phenotypes are empty, or are nearly an earlier one, at any shift in time."""
     window = ranked.shape[2]
     by_step = np.ascontiguousarray(ranked[:, ranked.any(axis=(0, 2))].transpose(0, 2, 1))
@@ -59,7 +59,7 @@ def twins(ranked: np.ndarray) -> np.ndarray:
     cosines = unit @ unit.T
     for shift in range(1, window):
         np.maximum(cosines, unit[:, shift * width :] @ unit[:, : -shift * width].T, out=cosines)
-    alike = np.maximum(cosines, cosines.T) > _TWIN_COSINE
+    alike = np.maximum(cosines, cosines.T) > cosine
     repeats = norms == 0
     for r in np.flatnonzero(np.tril(alike, -1).any(axis=1)):
         repeats[r] |= (alike[r, :r] & ~repeats[:r]).any()

@@ -18,14 +18,15 @@ from phenoloom.temporal.lengths import lengths_of
 from phenoloom.temporal.losses import best_constant
 from phenoloom.temporal.matching import best_matches
 from phenoloom.temporal.next_starts import Forecaster, learn_forecaster
-from phenoloom.temporal.patterns import _shorten, half_matches, ordered_patterns
+from phenoloom.temporal.patterns import candidate_patterns, half_matches, ordered_patterns, shorten
 from phenoloom.temporal.solver import Solver
 from phenoloom.temporal.supervision import most_telling, teaching_rows, telling_pairs
 
 SPARE_PHENOTYPES = (
     24  # room in the decomposition for the bundles of routine orders, which would crowd patterns out
 )
-MAX_STAYS_FOR_WEIGHTS = 50_000
+MAX_STAYS_FOR_PATTERNS = 100_000
+MIN_CANDIDATE_Z = 1.0
 MAX_ADJUSTING_CODES = 200  # the most frequent
 ADJUSTING_RIDGE = 200.0  # in stays
 
@@ -54,6 +55,7 @@ class OrderedSWoTTeD(SWoTTeD):
     components_ : (n_components, codes, window). A pattern begins at step 0, and a bundle lies on it
     untimed_components_ : (n_components, codes), a bundle's codes that have no time of their own
     ordered_ : (n_components,), True for the patterns and the ordered pairs
+    candidates : (any, codes, window), all that showed some order, with a place or not. It is not saved
     adjusting_coef_ : (codes,), the log-odds of the untimed codes that no phenotype holds; only with an outcome
     """
 
@@ -98,11 +100,16 @@ class OrderedSWoTTeD(SWoTTeD):
         totals = np.bincount(X.codes[events], X.values[events], minlength=X.n_codes)
         self.code_rates_ = totals / X.lengths.sum()
         self.background_ = best_constant(self._objective().loss, self.code_rates_ * self.background)
-        patterns = self._patterns(X, rng)
+        sample = X
+        if len(X) > MAX_STAYS_FOR_PATTERNS:
+            sample = X[np.sort(rng.choice(len(X), MAX_STAYS_FOR_PATTERNS, replace=False))]
+        candidates = ordered_patterns(sample, self._candidates(sample, rng), MIN_CANDIDATE_Z)
+        patterns = ordered_patterns(sample, candidates)
         pairs = patterns[:0]
         if y is not None:
             pairs, patterns = self._chosen_by_outcome(X, y, patterns, rng)
         ordered = np.concatenate([pairs, patterns])[: self.n_components]
+        self.candidates = np.concatenate([pairs, candidates])
         bundles = self._bundles(X, y, groups, ordered, rng)
 
         untimed = _untimed(X).sum(axis=0) > _presence(X).sum(axis=0)
@@ -116,15 +123,13 @@ class OrderedSWoTTeD(SWoTTeD):
             self._fit_risks(X, y, rng)
         self.forecaster_ = list(learn_forecaster(X, ordered.any(axis=(0, 2)), rng))
 
-    def _patterns(self, X: Sequences, rng: np.random.Generator) -> np.ndarray:
+    def _candidates(self, X: Sequences, rng: np.random.Generator) -> np.ndarray:
         if self.window == 1 or X.lengths.max() == 1 or not self.code_rates_.any():
             return np.zeros((0, X.n_codes, self.window), dtype=np.float32)
         layout, rank = super()._layout(), self.n_components + SPARE_PHENOTYPES
         with Workers(self.n_jobs) as workers:
-            candidates = Solver(workers, layout, self._objective(), rank, rng).candidates(X, self.n_rounds)
-        if len(X) > MAX_STAYS_FOR_WEIGHTS:
-            X = X[np.sort(rng.choice(len(X), MAX_STAYS_FOR_WEIGHTS, replace=False))]
-        return ordered_patterns(X, layout, candidates, self.phenotype_size)
+            components = Solver(workers, layout, self._objective(), rank, rng).candidates(X, self.n_rounds)
+        return candidate_patterns(X, layout, components, self.phenotype_size)
 
     def _chosen_by_outcome(
         self, X: Sequences, y: np.ndarray, patterns: np.ndarray, rng: np.random.Generator
@@ -161,12 +166,12 @@ class OrderedSWoTTeD(SWoTTeD):
         (weights,) = model.fit(
             Cooccurrence.from_matrices(left.astype(np.float32)), y, groups=groups
         ).components_
-        weights = _shorten(weights[:, :, None], self.phenotype_size)[:, :, 0]
+        weights = shorten(weights[:, :, None], self.phenotype_size)[:, :, 0]
         return np.divide(weights, weights.max(axis=1, keepdims=True), out=bundles, where=weights > 0)
 
     def _describe_components(self) -> None:
         self.thresholds_ = half_matches(self.components_) * self.ordered_
-        self.lengths_ = lengths_of(self.components_)
+        self.lengths_ = lengths_of(self.components_, faint=0)
         self.empty_phenotypes_ = np.flatnonzero(~self._code_weights().any(axis=1))
 
     def drop_orders(self, phenotypes: np.ndarray, X: Any, y: Any = None) -> None:
