@@ -1,5 +1,6 @@
 import csv
 import json
+from importlib.util import find_spec
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ import phenoloom
 from phenoloom import InputError
 from phenoloom.baselines import extra
 from phenoloom.cli.commands import app
-from phenoloom.study import contenders
+from phenoloom.study import methods
 from phenoloom.study.loading import load_cohort
 from phenoloom.study.settings import Settings
 from phenoloom.synthetic.static import planted_cooccurrence
@@ -46,13 +47,27 @@ def test_the_static_comparison_and_its_files(events, tmp_path):
     options = QUICK | {"outcome": "died", "observe": "stay"}
     result = phenoloom.compare(events, out=tmp_path, **options)
     ours, regression, *others = result.table
-    assert [row["method"] for row in others] == ["KimCP", "CP", "Rubik", "Marble", "Limestone"]
+    assert [row["method"] for row in others] == [
+        "KimCP",
+        "CP",
+        "Rubik",
+        "Marble",
+        "Limestone",
+        "NMF",
+        "LDA",
+        "k-means",
+        *["StepMix"] * bool(find_spec("stepmix")),
+    ]
     assert ours["auc"] == pytest.approx(phenoloom.run(events, **options).metrics["auc"], abs=1e-3)
     assert ours["fit"] is None  # of another tensor
     for row in (regression, *others):
         assert 0.5 < row["auc_low"] < row["auc"] < row["auc_high"]
         assert row["auc_gap"] == pytest.approx(ours["auc"] - row["auc"])
     assert all(row["fit_seconds"] > 0 and 0 < row["stability"] <= 1 for row in others)
+    n_codes = sum(result.findings["cohort"]["codes"].values())
+    for row in (ours, *others):
+        assert row["size"] == pytest.approx(n_codes * row["relative_length"], rel=0.3)
+        assert 0 < row["coherence"] < 1
 
     assert json.loads((tmp_path / "comparison.json").read_text()) == result.findings
     with (tmp_path / "comparison.csv").open() as file:
@@ -67,7 +82,7 @@ def test_the_static_comparison_and_its_files(events, tmp_path):
 
 
 def test_no_baseline_sees_a_patient_that_scores_it(events, monkeypatch):
-    seen, fit = [], contenders.Baseline.fit
+    seen, fit = [], methods.Baseline.fit
 
     def watched(self, training):
         fitted = fit(self, training)
@@ -76,9 +91,9 @@ def test_no_baseline_sees_a_patient_that_scores_it(events, monkeypatch):
             seen.append([set(each.stays["patient_id"].to_pylist()) for each in (training.cohort, cohort)])
             return fitted.risk(cohort)
 
-        return contenders.Fitted(risk, 0.0)
+        return methods.FoldFit(risk, 0.0)
 
-    monkeypatch.setattr(contenders.Baseline, "fit", watched)
+    monkeypatch.setattr(methods.Baseline, "fit", watched)
     phenoloom.compare(events, outcome="died", observe="stay", methods=["cp"], **QUICK)
     assert [len(train & test) for train, test in seen] == [0, 0]
     assert len(seen[0][1] | seen[1][1]) == 150
@@ -86,7 +101,7 @@ def test_no_baseline_sees_a_patient_that_scores_it(events, monkeypatch):
 
 def test_gathering_domains_into_two_modes_keeps_each_weight_with_its_code(events):
     settings = Settings(rank=3).completed()
-    training = contenders.Training(load_cohort(events, settings.data_options), settings)
+    training = methods.Training(load_cohort(events, settings.data_options), settings)
     domains = np.array(training.vocabulary.domains)
     assert [set(domains[codes]) for codes in training.modes] == [{"diagnosis", "finding"}, {"drug"}]
     model = phenoloom.NonNegativeCP(3).fit(training.tensor(training.cohort))
@@ -112,7 +127,16 @@ def test_without_the_extra_the_rest_still_runs(sequences, tmp_path, monkeypatch)
     findings = json.loads((tmp_path / "out" / "comparison.json").read_text())
     assert list(findings["left_out"]) == ["CNTF", "PARAFAC2"]
     precision = {method["name"]: method["forecast_precision"][0] for method in findings["methods"]}
-    assert len(precision) == 5 and precision["SWoTTeD (as in run)"] > precision["SWIFT"]
+    assert len(precision) == 5 and next(iter(precision.values())) > precision["SWIFT"]
+
+
+def test_without_stepmix_it_is_listed_with_how_to_install_it(events, monkeypatch):
+    monkeypatch.setattr(extra, "find_spec", lambda _: None)
+    result = phenoloom.compare(events, methods="stepmix,kmeans", **QUICK)
+    assert 'Left out: StepMix: the latent class model needs stepmix: pip install "phenoloom[stepmix]"' in str(
+        result
+    )
+    assert list(by_name(result))[1:] == ["k-means"]
 
 
 def test_the_extras_baselines_run(sequences):

@@ -32,6 +32,13 @@ MEASURES = {
     ),
     "forecast_precision": Measure("Next step", 3, "average precision for a step, from the steps before it."),
     "fit": Measure("Fit", 3, "1 less the relative error of the rebuilt records. It favours squared losses."),
+    "size": Measure("Size", 0, "codes in the average phenotype that is not empty."),
+    "coherence": Measure(
+        "Coherence",
+        2,
+        "mean normalised pointwise mutual information between a phenotype's ten leading codes, in held-out "
+        "stays; 0 if they are independent, 1 if they never occur apart.",
+    ),
     "overlap": Measure("Overlap", 3, "mean cosine between two phenotypes; 0 if they share no code."),
     "relative_length": Measure("Relative length", 3, "share of all codes that a phenotype holds."),
     "stability": Measure("Stability", 2, "mean similarity of matched phenotypes between two folds."),
@@ -41,9 +48,19 @@ MEASURES = {
 SECTIONS = {
     "Predicting the outcome": ("auc", "auc_gap", "brier"),
     "Describing the records": ("hidden_precision", "forecast_precision", "fit"),
-    "Phenotypes and time": ("overlap", "relative_length", "stability", "fit_seconds", "tuning_seconds"),
+    "Reading the phenotypes": ("size", "coherence", "overlap", "relative_length", "stability"),
+    "Time": ("fit_seconds", "tuning_seconds"),
 }
-_HEADLINES = ("auc", "hidden_precision", "forecast_precision", "fit", "overlap", "fit_seconds")
+_HEADLINES = (
+    "auc",
+    "hidden_precision",
+    "forecast_precision",
+    "fit",
+    "size",
+    "coherence",
+    "overlap",
+    "fit_seconds",
+)
 _LOOKS = {"ours": (BLUE, "o"), "yardstick": (INK, "D"), "baseline": (GREY, "s"), "score": (VERMILLION, "^")}
 
 

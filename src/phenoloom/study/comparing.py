@@ -19,18 +19,18 @@ from phenoloom.evaluate.outcome_tables import OutcomeTables
 from phenoloom.prepare.tensors import final_flow, learn_vocabulary
 from phenoloom.report import comparison as report
 from phenoloom.study.accounts import cohort_findings
-from phenoloom.study.contenders import BASELINES, Contender, Regression, Training, our_models
 from phenoloom.study.findings import plain, short_description
 from phenoloom.study.fitting import choose_sizes
 from phenoloom.study.loading import load_cohort
+from phenoloom.study.method_scores import SEVERITY, MethodScores, severity_cards
+from phenoloom.study.methods import BASELINES, Method, Regression, Training, our_models
 from phenoloom.study.output import OutputFolder
 from phenoloom.study.progress import Progress, quiet, within
-from phenoloom.study.scorecards import SEVERITY, Scorecard, severity_cards
 from phenoloom.study.settings import Settings
 from phenoloom.study.validating import own_split
 
 FILES = (*report.FILES, "study.toml")
-LEAST_PATIENTS = 20
+MIN_PATIENTS = 20
 # What the slowest baselines get through in a few minutes: stays, and the cells that they visit.
 _USUAL_STAYS = {"static": 10_000, "temporal": 2_000}
 _USUAL_CELLS = 3_000_000
@@ -69,8 +69,8 @@ def compare(
     """
     given = Settings.gather(config, **options).completed()
     wanted = _wanted(methods, given.model)
-    if stays is not None and not (isinstance(stays, Integral) and stays >= 5 * LEAST_PATIENTS):
-        raise InputError(f"--stays must be a whole number of at least {5 * LEAST_PATIENTS}, not {stays!r}")
+    if stays is not None and not (isinstance(stays, Integral) and stays >= 5 * MIN_PATIENTS):
+        raise InputError(f"--stays must be a whole number of at least {5 * MIN_PATIENTS}, not {stays!r}")
     inputs = (data, given.outcome, given.index_time, *given.group.values())
     folder = None if out is None else OutputFolder(out, "compare", inputs)
     if folder:
@@ -80,10 +80,10 @@ def compare(
     settings = given.prepared_as(whole.options)
     cohort = _sample(whole, settings, stays)
     folds = _folds(cohort, settings)
-    contenders: list[Contender] = [*our_models(settings), *[Regression()] * bool(settings.outcome)]
-    contenders += [each for each in BASELINES[settings.model] if each.name in wanted]
+    compared: list[Method] = [*our_models(settings), *[Regression()] * bool(settings.outcome)]
+    compared += [each for each in BASELINES[settings.model] if each.name in wanted]
     with threadpool_limits(settings.jobs if (settings.jobs or 0) > 0 else None):
-        cards = _run_folds(contenders, cohort, folds, settings, within(progress, 0.1, 0.9))
+        cards = _run_folds(compared, cohort, folds, settings, within(progress, 0.1, 0.9))
     missing = None
     if settings.outcome and SEVERITY in wanted:
         progress("Working out the severity scores", 0.9)
@@ -106,13 +106,17 @@ def compare(
 
 
 def _wanted(methods: str | Iterable[str] | None, model: str) -> set[str]:
-    known = {name.lower(): name for name in (*(each.name for each in BASELINES[model]), SEVERITY)}
+    known = {_option_name(name): name for name in (*(each.name for each in BASELINES[model]), SEVERITY)}
     if methods is None:
         return set(known.values())
     asked = [text.strip() for text in (methods.split(",") if isinstance(methods, str) else methods)]
-    if unknown := [text for text in asked if text and text.lower() not in known]:
+    if unknown := [text for text in asked if text and _option_name(text) not in known]:
         raise InputError(f"there is no {model} baseline {unknown[0]}; --methods takes {', '.join(known)}")
-    return {known[text.lower()] for text in asked if text}
+    return {known[_option_name(text)] for text in asked if text}
+
+
+def _option_name(method: str) -> str:
+    return method.lower().replace("-", "")
 
 
 def _sample(whole: Cohort, settings: Settings, stays: int | None) -> Cohort:
@@ -128,8 +132,8 @@ def _sample(whole: Cohort, settings: Settings, stays: int | None) -> Cohort:
 
 def _folds(cohort: Cohort, settings: Settings) -> list[Fold]:
     """Those of `run`."""
-    if cohort.patients.max(initial=0) + 1 < LEAST_PATIENTS:
-        raise InputError(f"a comparison needs at least {LEAST_PATIENTS} patients")
+    if cohort.patients.max(initial=0) + 1 < MIN_PATIENTS:
+        raise InputError(f"a comparison needs at least {MIN_PATIENTS} patients")
     if settings.outcome:
         check_outcome(cohort.outcome, len(cohort))
     split = own_split(cohort)
@@ -141,20 +145,20 @@ def _folds(cohort: Cohort, settings: Settings) -> list[Fold]:
 
 
 def _run_folds(
-    contenders: list[Contender], cohort: Cohort, folds: list[Fold], settings: Settings, progress: Progress
-) -> list[Scorecard]:
-    cards = [Scorecard.blank(each, len(cohort)) for each in contenders]
+    compared: list[Method], cohort: Cohort, folds: list[Fold], settings: Settings, progress: Progress
+) -> list[MethodScores]:
+    cards = [MethodScores.blank(each, len(cohort)) for each in compared]
     for number, (train, test) in enumerate(folds):
         part, tested = cohort.take(train), cohort.take(test)
         seed = settings.seed + (len(folds) > 1) * (1 + number)
         training = Training(part, choose_sizes(part, replace(settings, seed=seed), quiet)[0])
-        for place, (contender, card) in enumerate(zip(contenders, cards, strict=True)):
+        for place, (method, card) in enumerate(zip(compared, cards, strict=True)):
             if card.left_out:
                 continue
             done = (number + place / len(cards)) / len(folds)
-            progress(f"Fold {number + 1} of {len(folds)}: {contender.name}", done)
+            progress(f"Fold {number + 1} of {len(folds)}: {method.name}", done)
             try:
-                card.add(contender.fit(training), training, tested, test)
+                card.add(method.fit(training), training, tested, test)
             except InputError as error:
                 if place == 0:
                     raise
@@ -162,7 +166,7 @@ def _run_folds(
     return cards
 
 
-def _gather(cards: list[Scorecard], whole: Cohort, cohort: Cohort, settings: Settings) -> dict[str, Any]:
+def _gather(cards: list[MethodScores], whole: Cohort, cohort: Cohort, settings: Settings) -> dict[str, Any]:
     vocabulary, least = learn_vocabulary(whole), settings.min_patients
     tables = OutcomeTables(Census(cohort.patients, least), cohort.outcome, cards[0].risk, cohort.true_rate)
     if not tables.estimable:

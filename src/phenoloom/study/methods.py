@@ -13,6 +13,7 @@ from scipy.special import expit
 from sklearn.exceptions import ConvergenceWarning
 
 from phenoloom import baselines, static
+from phenoloom.baselines import general
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.cooccurrence import Cooccurrence
 from phenoloom.core.outcome import fit_head, log_losses
@@ -22,6 +23,7 @@ from phenoloom.evaluate.performance import has_both_classes, sampling_shift
 from phenoloom.evaluate.stability import PhenotypeSet
 from phenoloom.evaluate.yardstick import fit_yardstick
 from phenoloom.prepare import tensors
+from phenoloom.static.base import TensorModel
 from phenoloom.study.families import FAMILIES
 from phenoloom.study.fitting import fit_model
 from phenoloom.study.settings import Settings
@@ -29,6 +31,11 @@ from phenoloom.study.settings import Settings
 _CARE = DRUG_DOMAINS | {"infusion", "procedure", "procedures", "treatment", "treatments"}
 _STAYS_FOR_TUNING = {"static": 3000, "temporal": 400}
 _TUNING_FOLDS = 4  # of which one scores the settings
+
+
+def code_counts(cohort: Cohort, vocabulary: Vocabulary) -> sparse.csr_array:
+    """(stays, codes), in the vocabulary's order."""
+    return sparse.hstack(list(tensors.to_matrices(cohort, vocabulary).values()), format="csr")
 
 
 @dataclass(frozen=True)
@@ -59,19 +66,20 @@ class Training:
             done = np.array(self.vocabulary.domains) != self.vocabulary.domains[0]
         return [np.flatnonzero(~done), np.flatnonzero(done)]
 
-    def counts(self, cohort: Cohort) -> sparse.csr_array:
-        return sparse.hstack(list(tensors.to_matrices(cohort, self.vocabulary).values()), format="csr")
+    def matrix(self, cohort: Cohort) -> Cooccurrence:
+        """What the general-purpose methods take: all codes side by side."""
+        return Cooccurrence.from_matrices(code_counts(cohort, self.vocabulary))
 
     def tensor(self, cohort: Cohort) -> Any:
         """What the baselines take: the same stays, codes and window as our model."""
         if self.settings.model == "temporal":
             return tensors.to_sequences(cohort, self.vocabulary)
-        counts = self.counts(cohort)
+        counts = code_counts(cohort, self.vocabulary)
         return Cooccurrence.from_matrices(*(counts[:, codes] for codes in self.modes))
 
     def phenotypes(self, estimator: Any) -> PhenotypeSet:
         weights = FAMILIES[self.settings.model].weights(estimator)
-        if self.settings.model == "static":
+        if isinstance(estimator, TensorModel):
             weights = weights[:, np.argsort(np.concatenate(self.modes))]
         return PhenotypeSet(weights, self.vocabulary)
 
@@ -83,7 +91,7 @@ class Training:
 
 
 @dataclass(frozen=True)
-class Fitted:
+class FoldFit:
     """A method after one fold's fit. One with no phenotypes has only a `risk`."""
 
     risk: Callable[[Cohort], np.ndarray] | None
@@ -97,21 +105,34 @@ class Fitted:
 
 @dataclass(frozen=True)
 class Ours:
-    """The model that `run` fits, or a variant of it. Neither is tuned."""
+    """The model that `run` fits. It is not tuned."""
 
     name: str
-    changes: Mapping[str, Any] = field(default_factory=dict)
     kind = "ours"
 
-    def fit(self, training: Training) -> Fitted:
+    def fit(self, training: Training) -> FoldFit:
         start = perf_counter()
-        model = fit_model(training.cohort, replace(training.settings, **self.changes))
+        model = fit_model(training.cohort, training.settings)
         risk = (
             (lambda cohort: model.estimator.predict_proba(model.tensor(cohort))[:, 1])
             if model.predicts
             else None
         )
-        return Fitted(risk, perf_counter() - start, model.estimator, model.tensor, model.phenotypes)
+        return FoldFit(risk, perf_counter() - start, model.estimator, model.tensor, model.phenotypes)
+
+
+@dataclass(frozen=True)
+class Variant:
+    """The paper's SWoTTeD on the baselines' terms: fitted without the outcome, and read out as they are."""
+
+    name: str
+    changes: Mapping[str, Any]
+    kind = "ours"
+
+    def fit(self, training: Training) -> FoldFit:
+        X, start = training.tensor(training.cohort), perf_counter()
+        estimator = FAMILIES["temporal"].trial_estimator(replace(training.settings, **self.changes)).fit(X)
+        return _fold_fit(estimator, X, training, training.tensor, start)
 
 
 @dataclass(frozen=True)
@@ -121,16 +142,16 @@ class Regression:
     name = "Regression on all codes"
     kind = "yardstick"
 
-    def fit(self, training: Training) -> Fitted:
+    def fit(self, training: Training) -> FoldFit:
         def presence(cohort: Cohort) -> sparse.csr_array:
-            return (training.counts(cohort) > 0).astype(float)
+            return (code_counts(cohort, training.vocabulary) > 0).astype(float)
 
         start, own = perf_counter(), training.cohort
         if training.labels is None:
-            return Fitted(None, 0.0)
+            return FoldFit(None, 0.0)
         model = fit_yardstick(presence(own), own.outcome, own.patients, training.settings.seed)
         shift = sampling_shift(own.outcome, own.true_rate)
-        return Fitted(
+        return FoldFit(
             lambda cohort: expit(model.decision_function(presence(cohort)) + shift), perf_counter() - start
         )
 
@@ -147,22 +168,17 @@ class Baseline:
     relative: bool = False  # the values are multiples of the tensor's squared norm
     kind = "baseline"
 
-    def fit(self, training: Training) -> Fitted:
-        X, y, start = training.tensor(training.cohort), training.labels, perf_counter()
+    def fit(self, training: Training) -> FoldFit:
+        tensor = training.matrix if issubclass(self.model, general.MatrixModel) else training.tensor
+        X, start = tensor(training.cohort), perf_counter()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # the number of sweeps is a stated budget
             chosen = self._tune(training, X)
             tuned = perf_counter()
-            estimator = self._fit_with(chosen, training, X, y)
-        risk = None
-        if y is not None:
-            log_odds, shift = _read_out(estimator, X, y), sampling_shift(y, training.cohort.true_rate)
-
-            def risk(cohort: Cohort) -> np.ndarray:
-                return expit(log_odds(training.tensor(cohort)) + shift)
-
-        seconds, phenotypes = perf_counter() - tuned, training.phenotypes(estimator)
-        return Fitted(risk, seconds, estimator, training.tensor, phenotypes, chosen, tuned - start)
+            estimator = self._fit_with(chosen, training, X, training.labels)
+        return replace(
+            _fold_fit(estimator, X, training, tensor, tuned), chosen=chosen, tuning_seconds=tuned - start
+        )
 
     def _tune(self, training: Training, X: Any) -> Any:
         """The value that best predicts the outcome or, without one, hidden events."""
@@ -172,14 +188,14 @@ class Baseline:
         inner, check = patient_folds(cohort.patients[rows], outcome, _TUNING_FOLDS, seed)[0]
         y = outcome[inner] if has_both_classes(outcome[inner]) else None
 
-        def merit(value: Any) -> float:
+        def validation_score(value: Any) -> float:
             estimator = self._fit_with(value, training, X[rows[inner]], y)
             if y is None:
                 return np.nan_to_num(estimator.hidden_scores(X[rows[check]], seed)["average_precision"])
             log_odds = _read_out(estimator, X[rows[inner]], y)(X[rows[check]])
             return -np.nansum(log_losses(log_odds, outcome[check]))
 
-        return max(self.values, key=merit)
+        return max(self.values, key=validation_score)
 
     def _fit_with(self, value: Any, training: Training, X: Any, y: np.ndarray | None) -> Any:
         settings = training.settings
@@ -192,7 +208,7 @@ class Baseline:
         return estimator.fit(X)
 
 
-Contender = Ours | Regression | Baseline
+Method = Ours | Variant | Regression | Baseline
 
 BASELINES = {
     "static": (
@@ -201,6 +217,10 @@ BASELINES = {
         Baseline("Rubik", baselines.Rubik, "orthogonality", (1e-4, 1e-2, 1.0), relative=True),
         Baseline("Marble", baselines.Marble, "threshold", (1e-3, 3e-3, 1e-2), {"max_iter": 50}),
         Baseline("Limestone", baselines.Limestone, "threshold", (1e-4, 1e-3, 1e-2), {"max_iter": 50}),
+        Baseline("NMF", general.NMF, "loss", ("frobenius", "kullback-leibler")),
+        Baseline("LDA", general.LDA, "prior", (0.01, None, 1.0), {"max_iter": 30}),
+        Baseline("k-means", general.KMeans, "soft", (False, True)),
+        Baseline("StepMix", general.LatentClasses, "n_init", (1, 3)),
     ),
     "temporal": (
         Baseline("CNTF", baselines.CNTF, "beta", (1.0, 10.0, 100.0), {"hidden_size": 32}),
@@ -211,15 +231,29 @@ BASELINES = {
 }
 
 
-def our_models(settings: Settings) -> list[Ours]:
+def our_models(settings: Settings) -> list[Ours | Variant]:
     """First the model that `run` would fit. The temporal one is also shown on the baselines' terms."""
     name = type(FAMILIES[settings.model].estimator(settings)).__name__
     variants = []
     if settings.model == "temporal" and settings.window != 1:
-        variants.append(Ours(f"{name}, one step", {"window": 1, "max_gap": 0, "learn_lengths": False}))
+        variants.append(Variant("SWoTTeD, one step", {"window": 1, "max_gap": 0, "learn_lengths": False}))
     if settings.model == "temporal" and settings.loss != "squared":
-        variants.append(Ours(f"{name}, squared loss", {"loss": "squared", "background": False}))
+        variants.append(Variant("SWoTTeD, squared loss", {"loss": "squared", "background": False}))
     return [Ours(f"{name} (as in run)"), *variants]
+
+
+def _fold_fit(
+    estimator: Any, X: Any, training: Training, tensor: Callable[[Cohort], Any], start: float
+) -> FoldFit:
+    """An estimator that was fitted to `X` from the time `start` on, with risks from its memberships."""
+    risk, y = None, training.labels
+    if y is not None:
+        log_odds, shift = _read_out(estimator, X, y), sampling_shift(y, training.cohort.true_rate)
+
+        def risk(cohort: Cohort) -> np.ndarray:
+            return expit(log_odds(tensor(cohort)) + shift)
+
+    return FoldFit(risk, perf_counter() - start, estimator, tensor, training.phenotypes(estimator))
 
 
 def _read_out(estimator: Any, X: Any, y: np.ndarray) -> Callable[[Any], np.ndarray]:

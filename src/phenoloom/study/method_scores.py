@@ -7,7 +7,6 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
-from scipy import stats
 
 from phenoloom.baselines.first_day import RECIPES, read_first_day
 from phenoloom.core.cell_scores import cell_scores
@@ -15,18 +14,21 @@ from phenoloom.core.cohort import Cohort
 from phenoloom.core.durations import DAY, duration
 from phenoloom.core.errors import InputError
 from phenoloom.core.sequences import Sequences
+from phenoloom.evaluate.coherence import coherence
 from phenoloom.evaluate.disclosure import part_of
 from phenoloom.evaluate.distinctness import overlap, relative_length
+from phenoloom.evaluate.fold_intervals import mean_over_folds
 from phenoloom.evaluate.outcome_tables import OutcomeTables
 from phenoloom.evaluate.stability import PhenotypeSet
-from phenoloom.study.contenders import Baseline, Contender, Fitted, Training
+from phenoloom.study.methods import Baseline, FoldFit, Method, Training, code_counts
 from phenoloom.study.settings import Settings
 
 SEVERITY = "Severity"
+_RANGES = {"fit": (-np.inf, 1), "size": (0, np.inf), "coherence": (-1, 1)}  # other measures lie from 0 to 1
 
 
 @dataclass
-class Scorecard:
+class MethodScores:
     """One method's out-of-fold risks, and its other measures fold by fold."""
 
     name: str
@@ -40,15 +42,15 @@ class Scorecard:
     chosen: Counter = field(default_factory=Counter)
 
     @classmethod
-    def blank(cls, contender: Contender, n_stays: int) -> "Scorecard":
-        card = cls(contender.name, contender.kind, np.full(n_stays, np.nan))
-        if isinstance(contender, Baseline):
+    def blank(cls, method: Method, n_stays: int) -> "MethodScores":
+        card = cls(method.name, method.kind, np.full(n_stays, np.nan))
+        if isinstance(method, Baseline):
             card.notes = {
-                name: getattr(contender, name) for name in ("parameter", "values", "relative", "fixed")
+                name: getattr(method, name) for name in ("parameter", "values", "relative", "fixed")
             }
         return card
 
-    def add(self, fitted: Fitted, training: Training, tested: Cohort, rows: np.ndarray) -> None:
+    def add(self, fitted: FoldFit, training: Training, tested: Cohort, rows: np.ndarray) -> None:
         self.seconds["fit_seconds"].append(fitted.seconds)
         if fitted.tuning_seconds is not None:
             self.seconds["tuning_seconds"].append(fitted.tuning_seconds)
@@ -57,9 +59,8 @@ class Scorecard:
             self.risk[rows] = fitted.risk(tested)
         if fitted.tensor and fitted.phenotypes:
             self.phenotypes.append(fitted.phenotypes)
-            found = _describe(fitted.estimator, fitted.tensor(tested), training) | _distinctness(
-                fitted.phenotypes
-            )
+            found = _describe(fitted.estimator, fitted.tensor(tested), training)
+            found |= _readability(fitted.phenotypes, tested)
             for name, value in found.items():
                 self.measures[name].append(value)
 
@@ -72,8 +73,7 @@ class Scorecard:
             if not is_reference:
                 row["auc_gap"] = tables.auc_gap(self.risk)
         row |= {
-            name: _across_folds(values, -np.inf if name == "fit" else 0)
-            for name, values in self.measures.items()
+            name: _across_folds(values, *_RANGES.get(name, (0, 1))) for name, values in self.measures.items()
         }
         if pairs := list(combinations(self.phenotypes, 2)):
             row["stability"] = [
@@ -104,25 +104,29 @@ def _forecast_precision(estimator: Any, X: Sequences, seed: int) -> float:
     return cell_scores(X.column(steps).ravel() > 0, predicted.ravel())["average_precision"]
 
 
-def _distinctness(phenotypes: PhenotypeSet) -> dict[str, float]:
+def _readability(phenotypes: PhenotypeSet, tested: Cohort) -> dict[str, float]:
+    """Whether the phenotypes are short and distinct, and their codes occur together in held-out stays."""
     domains = phenotypes.vocabulary.by_domain().values()
     modes = [phenotypes.weights[:, codes].reshape(len(phenotypes), -1) for codes in domains]
-    return {"overlap": overlap(modes), "relative_length": relative_length(modes)}
+    by_code = phenotypes.weights.max(axis=2)
+    sizes = np.count_nonzero(by_code > 0, axis=1)
+    coherences = coherence(by_code, code_counts(tested, phenotypes.vocabulary) > 0)
+    return {
+        "size": sizes.sum() / max(np.count_nonzero(sizes), 1),
+        "coherence": np.nan if np.isnan(coherences).all() else np.nanmean(coherences),
+        "overlap": overlap(modes),
+        "relative_length": relative_length(modes),
+    }
 
 
-def _across_folds(values: list[float], least: float) -> list[float | None]:
-    """The mean with a 95% interval, widened because the folds share training stays."""
-    finite = [value for value in values if np.isfinite(value)]
-    n, mean = len(finite), float(np.mean(finite)) if finite else np.nan
-    if n < 2:
-        return [mean, None, None]
-    reach = stats.t.ppf(0.975, n - 1) * np.std(finite, ddof=1) * np.sqrt(1 / n + 1 / (n - 1))
-    return [mean, max(mean - reach, least), min(mean + reach, 1)]
+def _across_folds(values: list[float], lowest: float, highest: float) -> list[float | None]:
+    mean, low, high = mean_over_folds(values)
+    return [mean, None, None] if np.isnan(low) else [mean, max(low, lowest), min(high, highest)]
 
 
 def severity_cards(
     data: Any, cohort: Cohort, settings: Settings
-) -> tuple[list[Scorecard], dict[str, Any] | None]:
+) -> tuple[list[MethodScores], dict[str, Any] | None]:
     """The four scores and what they lacked, or one card that says why they are left out."""
     why_not = _why_not_comparable(cohort.flow.source, settings)
     if not why_not:
@@ -136,9 +140,9 @@ def severity_cards(
             warnings.warn(str(error), stacklevel=2)
             why_not = "the tables that they need are missing or could not be read"
     if why_not:
-        return [Scorecard("Severity scores", "score", np.empty(0), left_out=why_not)], None
+        return [MethodScores("Severity scores", "score", np.empty(0), left_out=why_not)], None
     cards = [
-        Scorecard(
+        MethodScores(
             name,
             "score",
             score.probability,
