@@ -19,8 +19,8 @@ from phenoloom.core.options import DataOptions
 from phenoloom.core.sequences import as_sequences
 from phenoloom.evaluate.temporal_metrics import diversity, fit_p, similarity
 from phenoloom.prepare.tensors import learn_vocabulary, to_sequences
-from phenoloom.study.contenders import BASELINES
 from phenoloom.study.loading import load_cohort
+from phenoloom.study.methods import BASELINES
 from phenoloom.synthetic.temporal import planted_sequences, with_noise
 
 RANKS = (4, 12, 36)

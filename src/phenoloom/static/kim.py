@@ -45,8 +45,8 @@ class KimCP(TensorModel):
     The supervised term needs `y` and the similarity term needs `similarity`; either can be switched off by
     a weight of 0. A patient whose slice is empty is in neither sum.
 
-    `weights_` holds the paper's λ. Memberships are the paper's normalised A, but always come
-    from a projection without labels, and risks from a logistic regression on that projection.
+    `weights_` holds the paper's λ. Memberships are the paper's normalised A, but always come from a
+    projection without labels, and risks from a logistic regression on that projection.
 
     Parameters
     ----------
@@ -54,8 +54,8 @@ class KimCP(TensorModel):
     omega, mu, ridge : the paper's ω, μ and c. The first two depend on the scale of the data, and the paper took
         1 and 1,000. By default ω is the mean `|O_i|²` of a patient and μ is `|O|² / (4 Σ |S|²)`, so that
         neither term is lost beside the squared error. `omega_` and `mu_` hold the values used
-    max_iter, tol : stop after this many sweeps, or once one lowers the objective by less than this share.
-        `loss_curve_` holds the objective after each sweep
+    max_iter, tol : stop after this many sweeps, or once one lowers the objective by less than this share of
+        the objective or of `|O|²`, whichever is larger. `loss_curve_` holds the objective after each sweep
     random_state, n_jobs : the seed, and the number of threads, which never changes the result
     """
 
@@ -125,13 +125,13 @@ class KimCP(TensorModel):
         converged = False
         while len(objectives) < self.max_iter and not converged:
             scale = np.ones(rank)
-            for mode, graph in graphs.items() if objectives else ():
-                ridges = omega * self.ridge * theta[:-1] ** 2
-                stretch = best_stretch(columns[mode], graph, ridges / mu)
-                columns[mode] *= stretch
-                factors.grams[mode] = factors.gram(mode)
-                theta[:-1] *= stretch
-                scale /= stretch
+            if objectives:  # the first sweep gives A the lengths that go with the start
+                for mode, graph in graphs.items():
+                    stretch = best_stretch(columns[mode], graph, omega * self.ridge * theta[:-1] ** 2 / mu)
+                    columns[mode] *= stretch
+                    factors.grams[mode] = factors.gram(mode)
+                    theta[:-1] *= stretch
+                    scale /= stretch
             excess, moments = sweep(
                 workers, blocks, factors, update_codes, _supervised_rows, scale, theta, omega
             )
@@ -139,14 +139,11 @@ class KimCP(TensorModel):
             if y is not None:
                 theta, loss = self._update_theta(workers, blocks, theta)
                 objective += omega * loss
+            converged = bool(objectives) and abs(objectives[-1] - objective) < self.tol * max(objective, norm)
             objectives.append(objective)
-            converged = len(objectives) > 1 and abs(objectives[-2] - objective) < self.tol * max(
-                objective, norm
-            )
 
-        weights = np.sqrt(moments.diagonal()) * np.prod(
-            [np.linalg.norm(mode, axis=0) for mode in columns], axis=0
-        )
+        lengths = np.prod([np.linalg.norm(mode, axis=0) for mode in columns], axis=0)
+        weights = np.sqrt(moments.diagonal()) * lengths
         components = [rows * (rows >= _MIN_WEIGHT) for rows in factors.components()]
         return Solution(components, weights, objectives, converged)
 
