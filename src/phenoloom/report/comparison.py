@@ -30,7 +30,9 @@ MEASURES = {
     "hidden_precision": Measure(
         "Hidden events", 3, "average precision for events that were hidden from the model; higher is better."
     ),
-    "forecast_precision": Measure("Next step", 3, "average precision for a step, from the steps before it."),
+    "forecast_precision": Measure(
+        "Next step", 3, "average precision for the events that start on a step, from the steps before it."
+    ),
     "fit": Measure("Fit", 3, "1 less the relative error of the rebuilt records. It favours squared losses."),
     "size": Measure("Size", 0, "codes in the average phenotype that is not empty."),
     "coherence": Measure(

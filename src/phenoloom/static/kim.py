@@ -66,8 +66,8 @@ class KimCP(TensorModel):
         omega: float | None = None,
         mu: float | None = None,
         ridge: float = 1.0,
-        max_iter: int = 1000,
-        tol: float = 1e-5,
+        max_iter: int = 2000,
+        tol: float = 3e-6,
         random_state: Any = None,
         n_jobs: int | None = None,
     ) -> None:

@@ -20,6 +20,7 @@ from phenoloom.evaluate.distinctness import overlap, relative_length
 from phenoloom.evaluate.fold_intervals import mean_over_folds
 from phenoloom.evaluate.outcome_tables import OutcomeTables
 from phenoloom.evaluate.stability import PhenotypeSet
+from phenoloom.evaluate.temporal_prediction import next_step_cases
 from phenoloom.study.methods import Baseline, FoldFit, Method, Training, code_counts
 from phenoloom.study.settings import Settings
 
@@ -98,10 +99,9 @@ def _describe(estimator: Any, X: Any, training: Training) -> dict[str, float]:
 
 
 def _forecast_precision(estimator: Any, X: Sequences, seed: int) -> float:
-    """Of one random step a stay, from the steps before it."""
-    steps = np.random.default_rng(seed).integers(1, X.lengths)
-    predicted = estimator.forecast(X.first(steps))
-    return cell_scores(X.column(steps).ravel() > 0, predicted.ravel())["average_precision"]
+    """Of the events that start on a step, from the steps before it. Orders that still run are not scored."""
+    before, started, scored = next_step_cases(X, np.random.default_rng(seed))
+    return cell_scores(started[scored], estimator.forecast(before)[scored])["average_precision"]
 
 
 def _readability(phenotypes: PhenotypeSet, tested: Cohort) -> dict[str, float]:
