@@ -135,6 +135,12 @@ def test_icd_codes_at_the_first_moment_must_be_declared(icd, time):
     assert set(load(events, outcome="mortality", observe="stay").codes.domains) == {"drug", "dx"}
 
 
+def test_a_later_admission_does_not_hide_billing_codes():
+    first = WARD.events().query("time == @at(0)").assign(domain="dx", code="I50.9")
+    with pytest.raises(InputError, match="ICD codes of dx"):
+        load(pd.concat([WARD.events(), first, first.assign(time=at(1000))]), outcome="mortality")
+
+
 def test_codes_that_only_look_like_icd_need_no_declaration():
     first = (
         WARD.events().query("time == @at(0)").assign(domain="atc", code=["A10BA02", "C09AA05", "220045"] * 20)

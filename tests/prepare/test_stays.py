@@ -36,9 +36,15 @@ def test_a_labelled_person_with_no_events_stays(tmp_path, header, stays):
     assert (column(cohort, "sex"), column(cohort, "age")) == (["F", None, "M"], [90, None, 40])
 
 
+def test_a_row_of_totals_is_nobody(tmp_path):
+    labels = table(tmp_path, "patient_id,outcome", "1,1", "2,0", "Total,1", name="y.csv")
+    cohort = load({"patient_id": [1, 2], "code": ["a", "b"]}, outcome=labels, **WHOLE)
+    assert (len(cohort), cohort.flow.stay_notes) == (2, {"outcomes in the file for no stay in the data": 1})
+
+
 def test_a_row_with_an_outcome_and_no_code_keeps_its_person(tmp_path):
-    cohort = load(table(tmp_path, "patient_id,code,died", "1,a,1", "2,,0"), outcome="died", **WHOLE)
-    assert (codes(cohort), cohort.flow.rows_dropped) == ({"1": ["a"], "2": []}, {"no code": 1})
+    cohort = load(table(tmp_path, "patient_id,code,died", "1,a,1", "2,,0", "3,,"), outcome="died", **WHOLE)
+    assert (codes(cohort), cohort.flow.rows_dropped) == ({"1": ["a"], "2": []}, {"no code": 2})
 
 
 def test_labels_that_are_mostly_of_other_people_stop(tmp_path):
@@ -68,7 +74,7 @@ def test_outcomes_by_stay_beside_index_times_by_patient(tmp_path):
 
 
 def test_the_event_can_be_named(tmp_path):
-    header, rows = "patient_id,code,status,vital", ("1,a,2.0,Dead", "2,a,1,alive", "3,a,,unknown")
+    header, rows = "patient_id,code,status,vital", ("1,a,2.0,Dead.", "2,a,1,alive", "3,a,,unknown")
     data, labels = table(tmp_path, header, *rows), table(tmp_path, header, *rows, name="y.csv")
     for outcome in "vital", "status=2", "vital=dead", f"{labels}:status=2", f"{labels}:vital":
         assert outcomes(load(data, outcome=outcome, **WHOLE)) == {"1": 1, "2": 0, "3": None}
@@ -77,7 +83,7 @@ def test_the_event_can_be_named(tmp_path):
     for outcome, message in (
         ("status", "--outcome status=VALUE"),
         (f"{labels}:status", "y.csv:status=VALUE"),
-        ("vital=died", "include Dead, alive"),
+        ("vital=died", "include Dead., alive"),
     ):
         with pytest.raises(InputError, match=message):
             load(data, outcome=outcome, **WHOLE)
@@ -157,6 +163,14 @@ def test_an_open_admission_has_no_outcome_of_0(tmp_path, outcome):
         tmp_path, MIMIC_III, PATIENTS="3,F,2050-01-01,0", ADMISSIONS="3,400,2100-01-01 08:00:00,,,0"
     )
     assert outcomes(load(data, outcome=outcome))["400"] is None
+
+
+def test_a_patient_still_in_hospital_is_no_survivor(tmp_path):
+    data = folder(tmp_path, OMOP, visit_occurrence="3,-9223372036854775807,9201,2020-06-01,")
+    assert sorted(map(str, load(data, outcome="mortality", unit="patient", **WHOLE).outcome)) == [
+        "1.0",
+        "nan",
+    ]
 
 
 @pytest.mark.parametrize("header", ["admit_time", "discharge_time"])

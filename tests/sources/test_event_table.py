@@ -203,6 +203,12 @@ def test_the_date_and_the_time_of_day_in_two_columns(clean, read):
     assert read(table.assign(date=table.time.dt.date)) == clean
 
 
+@pytest.mark.parametrize("day", ["2020-01-0{}", "2020-01-0{}T00:00:00", "0{}JAN2020:00:00:00"])
+def test_a_time_of_day_that_is_missing_leaves_the_date(day):
+    rows = {"patient_id": [1, 1], "code": ["a", "b"], "date": [day.format(6), day.format(8)]}
+    assert steps(load(rows | {"time": ["08:00", "NA"]}, step="1d"))["1"] == [("a", 0, 0), ("b", 2, 2)]
+
+
 def test_ages_as_people_type_them():
     ages = ["> 89", "70 years", "#DIV/0!", "6.4E1", "0,5", "6 months"]
     cohort = load({"patient_id": range(6), "code": ["a"] * 6, "age": ages})

@@ -8,8 +8,6 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from phenoloom.core.endpoint import DEATH_OUTCOMES as DEATH_OUTCOMES
-
 NO_TIME = np.iinfo(np.int64).min
 NEVER = 2**61  # later than any time, with room to add to it
 

@@ -44,14 +44,15 @@ def assemble(records: Records, plan: Plan, given: DataOptions) -> Cohort:
     bounds = step_bounds(table, plan, closes)
 
     # These checks need the rows outside the window too.
-    reasons, faults = _codes_to_drop(records, stays, plan), []
+    reasons = _codes_to_drop(records, stays, plan)
+    faults: list[str] = []
     cautions: list[str] = []
     if prospective := plan.predicting and bool(plan.observe or closes):
         # Nothing after the window may decide whether a saved model scores a stay.
         (cautions if plan.settled else faults).extend(checks.adrift_windows(records, stays, kept, plan))
     if prospective and plan.endpoint:
         unwanted = np.any([*reasons.values(), raw_matches(given.drop_codes or "", records.codes)], axis=0)
-        faults += checks.billed_codes(records, stays, unwanted)
+        faults += checks.billed_codes(records, stays, unwanted, plan)
 
     holders = Holders(records, stays.patient_of_owner, given.min_patients)
     placer = Placer(records, stays, selection, plan, reasons)
@@ -108,8 +109,8 @@ def assemble(records: Records, plan: Plan, given: DataOptions) -> Cohort:
         faults += checks.telling_silence(cohort, table, plan) if not closes else []
         faults += checks.missing_records(cohort)
     if found := checks.giveaways(cohort):
-        finding, option, holders = checks.name_giveaways(cohort, found)
-        notes.update(holders)
+        finding, option, having = checks.name_giveaways(cohort, found)
+        notes.update(having)
         if prospective and not given.settled:
             faults.append(
                 f"{finding}. If it records the outcome or what follows it, leave it out with {option}"

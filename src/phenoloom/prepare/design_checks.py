@@ -22,7 +22,7 @@ from phenoloom.prepare.grouping import read_as_icd
 from phenoloom.prepare.patterns import pattern_for
 from phenoloom.prepare.plan import Plan
 from phenoloom.prepare.spans import closing, rows_after
-from phenoloom.prepare.stays import Stays
+from phenoloom.prepare.stays import MIN_TIME_AT_HOME, Stays
 from phenoloom.prepare.steps import stay_ranges
 
 MIN_STAYS = 20  # a share of fewer says little
@@ -87,7 +87,7 @@ def empty_windows(cohort: Cohort) -> list[str]:
     ]
 
 
-def billed_codes(records: Records, stays: Stays, unwanted: np.ndarray) -> list[str]:
+def billed_codes(records: Records, stays: Stays, unwanted: np.ndarray, plan: Plan) -> list[str]:
     """ICD codes that all bear their stay's first moment. Billing dates them so, though it codes them later."""
     suspects = [
         i
@@ -104,6 +104,8 @@ def billed_codes(records: Records, stays: Stays, unwanted: np.ndarray) -> list[s
         at = np.flatnonzero(suspect[rows.code])
         time, start = rows.time[at], stays.start_of_owner[rows.owner[at]]
         judged = (time != NO_TIME) & (closing(rows)[at] >= start - DAY) & (start != NO_TIME)
+        if plan.observe:  # later rows may be those of another admission
+            judged &= time < start + max(plan.observe, MIN_TIME_AT_HOME)
         if rows.known is not None:
             judged &= rows.known[at] == NO_TIME
         n_rows += np.bincount(rows.code[at[judged]], minlength=len(suspect))

@@ -31,12 +31,14 @@ def coded_deaths(table: pa.Table, stay_of_owner: np.ndarray, records: Records, p
         died[rows.owner[of_death[rows.code]]] = True
     # A death that names no stay leaves the outcomes of its patient's stays unknown. So does an open stay.
     unplaced = records.owners["patient_id"].filter(died & (stay_of_owner < 0))
-    outcome = np.where((positions(table["patient_id"], unplaced) >= 0) | _open(table, records), np.nan, 0.0)
+    outcome = np.where(
+        (positions(table["patient_id"], unplaced) >= 0) | open_stays(table, records), np.nan, 0.0
+    )
     outcome[stay_of_owner[died & (stay_of_owner >= 0)]] = 1
     return put(table, outcome=outcome)
 
 
-def _open(table: pa.Table, records: Records) -> np.ndarray:
+def open_stays(table: pa.Table, records: Records) -> np.ndarray:
     """The stays that have no end, in a source that records the ends of stays."""
     listed = records.owners if records.stays is None else records.stays
     return flags(table["end"].is_null()) & ("end" in listed.column_names)
@@ -61,7 +63,7 @@ def own_outcome(
     if records.clock is None:
         raise InputError(f"--outcome {plan.options.outcome} needs times, and the data has none")
     start, last = times(table, "start"), times(table, "last")
-    unfinished = _open(table, records) & (unit == "stay")
+    unfinished = open_stays(table, records) & (unit == "stay")
     if endpoint.kind == "readmission":
         return put(table, outcome=_readmitted(table, patient, unfinished, records, endpoint.limit, notes))
     if plan.observe is None or plan.observe >= endpoint.limit:
@@ -177,6 +179,9 @@ def with_labelled(table: pa.Table, records: Records) -> pa.Table:
             f"{len(lacking):,} of the {distinct.sum():,} ids in {labels.name} have no records in the data, so "
             "the files do not belong together; give the outcomes of this cohort alone. Ids are text, so 007 is not 7"
         )
+    if len(lacking) and pc.all(pc.match_substring_regex(ours, r"\d")).as_py():
+        # Among ids that all have digits, a word such as "Total" is nobody.
+        lacking = lacking[flags(pc.match_substring_regex(theirs.take(lacking), r"\d"))]
     if listed or not len(lacking):
         return table
     patient_id, stay_id = (ids and ids.take(lacking) for ids in (labels.patient_id, labels.stay_id))

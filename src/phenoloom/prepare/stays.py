@@ -25,6 +25,7 @@ from phenoloom.prepare.outcomes import (
     coded_deaths,
     file_outcome,
     match_rows,
+    open_stays,
     own_outcome,
     with_details,
     with_labelled,
@@ -275,6 +276,11 @@ def _merged(stays: Stays, records: Records, owners: pa.Table) -> Stays:
     if records.clock == "stay":
         table = put(table, start=blank, last=blank)
     table = _filled(table, records, ("birth", "sex", "site", "split", "end", "outcome"))
+    if stays.table["outcome"].null_count < len(stays):  # a patient who is still in hospital may yet die there
+        undecided = open_stays(stays.table, records) & flags(stays.table["outcome"].is_null())
+        outcome = table["outcome"].to_numpy()
+        waiting = np.isin(np.arange(len(ids)), stays.patient[undecided]) & (outcome == 0)
+        table = put(table, outcome=np.where(waiting, np.nan, outcome))
     return replace(
         stays, table=table, patient=np.arange(len(ids)), stay_of_owner=stays.patient_of_owner, unit="patient"
     )

@@ -159,9 +159,12 @@ def _fields(found: _Found, outcome: str | None, by_file: bool) -> dict[str, str]
     if (
         found.columns.get("time") == "time" and "date" in found.table.columns
     ):  # the time of day may stand apart
-        whole_time = "regexp_matches(time::VARCHAR, '^ *[0-9]{1,2}:') IS FALSE"
-        joined = "nullif(concat_ws(' ', nullif(split_part(date::VARCHAR, ' 00:00:00', 1), ''), time), '')"
-        fields["time"] = f"CASE WHEN {whole_time} THEN time::VARCHAR ELSE {joined} END"
+        day = r"regexp_replace(date::VARCHAR, '[ T:](00:00|12:00(:00)? AM).*|\.0+$', '')"
+        joined = f"CASE WHEN regexp_matches({day}, '[0-9]') THEN {day} || ' ' || time END"
+        fields["time"] = (
+            f"CASE WHEN regexp_matches(time::VARCHAR, '[0-9]') IS NOT TRUE THEN {day} "
+            f"WHEN regexp_matches(time::VARCHAR, '^ *[0-9]{{1,2}}:') THEN {joined} ELSE time::VARCHAR END"
+        )
     if outcome and outcome in found.table.columns:
         fields["outcome"] = name(outcome)
     if "domain" not in fields and by_file:
@@ -175,7 +178,10 @@ def _scan(scanner: Scanner, table: Table, fields: dict[str, str], columns: Mappi
     ids, times = ([columns[key] for key in keys if key in columns] for keys in (_IDS, _TIMES))
     with reading(table.place):
         table = with_numbers(scanner.session, table, ids, times)
-    drop = {"drop": f"CASE WHEN {blank} THEN 'no patient id' END"}
+    unlabelled = (
+        f"WHEN {code} IS NULL AND {fields['outcome']} IS NULL THEN 'no code'" if "outcome" in fields else ""
+    )
+    drop = {"drop": f"CASE WHEN {blank} THEN 'no patient id' {unlabelled} END"}
     scanner.events(table, fields | drop, _judge(columns, labelled="outcome" in fields))
 
 
@@ -259,7 +265,7 @@ def _judge(columns: Mapping[str, str], labelled: bool) -> Callable[[RawCode, str
     zero_is_unmapped = re.search("ndc|concept_id", columns["code"])
 
     def judge(raw: RawCode, reason: str) -> tuple[RawCode, str]:
-        if reason and not (raw.code or raw.label):
+        if reason == "no patient id" and not (raw.code or raw.label):
             return raw, EMPTY_ROW
         headed = {"code": raw.code, "domain": raw.domain, "label": raw.label}
         if all(plain_name(text) == columns[key] for key, text in headed.items() if key in columns):

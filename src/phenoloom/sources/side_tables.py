@@ -109,7 +109,8 @@ def outcome_values(
     """0, 1, or NaN where blank. For messages, `row` says where a row is and `prefix` names its column."""
 
     def plain(cells: pa.Array) -> pa.Array:
-        return pc.replace_substring_regex(pc.utf8_lower(cells), r"^(\d+)([.,]0*)?(e[-+]?0+)?$", r"\1")
+        words = pc.utf8_rtrim(pc.utf8_lower(pc.utf8_normalize(cells, "NFKC")), ".")
+        return pc.replace_substring_regex(words, r"^(\d+)([.,]0*)?(e[-+]?0+)?$", r"\1")
 
     cells, event = plain(texts), options.endpoint and options.endpoint.event
     if event:
