@@ -288,6 +288,9 @@ def test_the_flow_names_the_tables_that_fed_each_domain_and_those_absent(tmp_pat
     assert (flow.tables["drug"], flow.absent["physiology"]) == (("medication",), ("apacheapsvar",))
     fitted = load(folder(tmp_path / "m", MIMIC_III)).options
     write(tmp_path / "m" / "PRESCRIPTIONS.csv", MIMIC_III["PRESCRIPTIONS"].splitlines()[0])
+    assert load(tmp_path / "m", **vars(fitted)).flow.absent == {}  # three stays may have no drugs
+    more = (f"2,{i},2101-01-{i:02} 08:00:00,2101-01-{i:02} 18:00:00,,0" for i in range(1, 21))
+    write(tmp_path / "m" / "ADMISSIONS.csv", MIMIC_III["ADMISSIONS"], *more)
     assert load(tmp_path / "m", **vars(fitted)).flow.absent == {"drug": ("prescriptions",)}
     (tmp_path / "m" / "PRESCRIPTIONS.csv").unlink()
     assert load(tmp_path / "m", **vars(fitted)).flow.absent == {"drug": ("prescriptions",)}

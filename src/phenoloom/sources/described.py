@@ -28,6 +28,8 @@ from phenoloom.sources.scan import Scanner, closing_time
 from phenoloom.sources.session import literal, reading
 from phenoloom.sources.stores import Store
 
+# A few patients who are to be scored may have no row of a domain. Among more, the domain was not sent.
+MIN_UNITS_TO_MISS_ROWS = 20
 _TYPE_MARK = "|"  # while a table is scanned, a row's type rides behind its timing
 
 
@@ -70,7 +72,15 @@ class DescribedSource:
                 labels |= self._look_up(entry.get("dictionary"), first)
                 for part in own if self._rows_read() > rows_before else ():
                     fed[part] = tuple(dict.fromkeys([*fed.get(part, ()), *tables_in(entry["from"])]))
-        absent |= {part: self._tables_of(part) for part in parts if part not in fed and part not in absent}
+        n_units = max(
+            (len(table) for table in (people.stays, people.patients) if table is not None), default=0
+        )
+        if not options.settled or n_units >= MIN_UNITS_TO_MISS_ROWS:
+            absent |= {
+                part: self._tables_of(part) for part in parts if part not in fed and part not in absent
+            }
+        elif any("domain_from" in entry for entry in self._description.events):
+            absent = {part: tables for part, tables in absent.items() if tables}
         codes, row_types = self._without_types(labels)
         owners = self._scanner.owners()
         self._date_bills(codes, owners, people.other_visits)
