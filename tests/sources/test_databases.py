@@ -97,3 +97,34 @@ def test_a_url_is_shown_without_its_password(url):
 def test_another_kind_of_url_is_refused():
     with pytest.raises(InputError, match=r"^mysql://server/db: a database URL begins with"):
         load("mysql://ann:s3cret@server/db")
+
+
+def test_postgresql_reads_partitions_once_and_sees_materialized_views(tmp_path, postgresql):
+    from adbc_driver_postgresql import dbapi
+
+    url = postgresql({"raw": pa.table({"who": [1], "what": ["sepsis"]})})
+    server, schema = url.split("?schema=")
+    with dbapi.connect(server, autocommit=True) as connection, connection.cursor() as cursor:
+        for statement in (
+            f"SET search_path = {schema}",
+            "CREATE TABLE drug (patient_id int, code text) PARTITION BY LIST (patient_id)",
+            "CREATE TABLE some_drugs PARTITION OF drug DEFAULT",
+            "INSERT INTO drug VALUES (1, 'heparin')",
+            "CREATE MATERIALIZED VIEW diagnosis AS SELECT who AS patient_id, what AS code FROM raw",
+        ):
+            cursor.execute(statement)
+    assert sorted(codes(load(url))["1"]) == ["heparin", "sepsis"]
+    assert codes(load(f"{url}&table=some_drugs")) == {"1": ["heparin"]}
+
+
+def test_a_dated_copy_or_an_empty_twin_of_a_table_is_not_read(tmp_path):
+    files = folder(tmp_path / "files", MIMIC_III)
+    path = tmp_path / "100%25 a#b.duckdb"  # none of which a URL would leave as it is
+    with duckdb.connect(path) as db:
+        for file in files.iterdir():
+            db.read_csv(str(file)).to_table(file.stem)
+        db.execute("CREATE TABLE prescriptions_2020 AS FROM prescriptions")
+        db.execute("CREATE SCHEMA blank; CREATE TABLE blank.admissions AS FROM admissions LIMIT 0")
+    cohort = load(path, **OPTIONS)
+    assert whole(cohort) == whole(load(files, **OPTIONS))
+    assert {"main.prescriptions_2020", "blank.admissions"} <= cohort.flow.unread.keys()

@@ -19,6 +19,7 @@ def clean_table(
     clock: Clock,
     table: Table,
     *,
+    used: Collection[str] | None = None,
     ids: Collection[str] = (),
     times: Collection[str] = (),
     births: Collection[str] = (),
@@ -27,45 +28,50 @@ def clean_table(
     """`table` as SQL can join and compare it. Names that it lacks are ignored.
 
     Words for no value become null, though a `verbatim` column keeps those that can be codes. `ids` become
-    whole. `times` and `births` become dates or timestamps, which costs a pass over the table.
+    whole. `times` and `births` become dates or timestamps, for which a table that spells them is held in memory.
+    Where the `used` columns are named, the others are not to be relied on.
     """
     with reading(table.place):
         types = session.types(table.query)
-        cells = {}
+        stored = session.types(table.typed) if table.typed else {}
+        cells = []
         for column, kind in types.items():
             cell = name(column)
-            if kind == "VARCHAR":
+            # What was stored as a whole number can be nothing but a number of the user's for no value.
+            plain = "INT" in stored.get(column, "") and not session.nulls.numbers
+            if kind == "VARCHAR" and not plain and (used is None or column in used):
                 words = session.nulls.of_column(verbatim=column in verbatim, is_id=column in ids)
                 cell = _without_nulls(cell, words, f"whole_id({cell})" if column in ids else cell)
-            cells[column] = f"{cell} AS {name(column)}"
-        query = f"SELECT {', '.join(cells.values())} FROM ({table.query})"
-        timed = [column for column in types if column in times or column in births]
-        # Typed times that may be births have nothing to be read or judged by.
-        if any(types[column] == "VARCHAR" or column not in births for column in timed):
+            cells.append(f"{cell} AS {name(column)}")
+        query = f"SELECT {', '.join(cells)} FROM ({table.query})"
+        if spelt := [column for column in (*times, *births) if types.get(column) == "VARCHAR"]:
+            kept = [column for column in types if used is None or column in used]
             reader = TimeReader(session, clock, table, types, births)
-            query = _with_times(session, clock, reader, query, list(types), timed)
+            rows = session.db.sql(reader.select(query, list(map(name, kept)), spelt)).to_arrow_table()
+            query = f"SELECT * FROM {session.register(_with_times(rows, reader, clock, spelt).select(kept))}"
     return replace(table, query=query, typed=None)
 
 
-def _with_times(
-    session: Session, clock: Clock, reader: TimeReader, query: str, columns: list[str], timed: list[str]
-) -> str:
-    rows = session.db.sql(reader.select(query, [], timed)).to_arrow_table()
-    batch = pa.record_batch([column.combine_chunks() for column in rows.columns], names=rows.column_names)
-    read = {column: reader.read(batch, column, 0) for column in timed}
+def _with_times(rows: pa.Table, reader: TimeReader, clock: Clock, columns: list[str]) -> pa.Table:
+    starts = 0
+    read: dict[str, list[tuple[np.ndarray, np.ndarray]]] = {column: [] for column in columns}
+    for batch in rows.to_batches():
+        for column, parts in read.items():
+            parts.append(reader.read(batch, column, starts))
+        starts += len(batch)
     reader.settle()
-    parsed = {}
-    for column, (values, dated) in read.items():
-        blank = values == NO_TIME
+    for column, parts in read.items():
+        times = pa.chunked_array(
+            [pa.array(values, mask=values == NO_TIME) for values, _ in parts], pa.int64()
+        )
         if clock.kind in ("number", "stay"):
-            parsed[column] = pa.array(values / clock.unit, mask=blank)
+            times = pc.divide(times.cast(pa.float64(), safe=False), float(clock.unit))
         else:
-            parsed[column] = pa.array(values, pa.timestamp("us"), mask=blank)
-            if np.all(dated | blank):
-                parsed[column] = parsed[column].cast(pa.date32())
-    cells = [f"{'parsed' if column in parsed else 'given'}.{name(column)}" for column in columns]
-    beside = session.register(pa.table(parsed))
-    return f"SELECT {', '.join(cells)} FROM ({query}) AS given POSITIONAL JOIN {beside} AS parsed"
+            times = times.cast(pa.timestamp("us"))
+            if all(np.all(dated | (values == NO_TIME)) for values, dated in parts):
+                times = times.cast(pa.date32())
+        rows = rows.set_column(rows.column_names.index(column), column, times)
+    return rows
 
 
 def _without_nulls(cell: str, words: Collection[str], otherwise: str) -> str:

@@ -45,7 +45,9 @@ class DescribedTables:
             description, found = self._description, Table(table, "SELECT 1 LIMIT 0", [])
             kinds = {kind: description.columns(kind) for kind in ("ids", "times", "births", "verbatim")}
             if self._store.find(table):
-                found = self._scanner.clean(self._store.open(table, description.words), **kinds)
+                found = self._scanner.clean(
+                    self._store.open(table, description.words), used=description.words, **kinds
+                )
             blanks = "".join(
                 f", NULL::{'TIMESTAMP' if key in kinds['times'] + kinds['births'] else 'VARCHAR'} AS {name(key)}"
                 for key in map(plain_name, description.section("optional").get(table, ()))

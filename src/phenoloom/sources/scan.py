@@ -166,8 +166,7 @@ class Scanner:
         for rows in self.batches:
             kept = ~nobody[rows.owner]
             self.dropped["no patient id"] += int((~kept).sum())
-            for column, values in vars(rows).items():
-                setattr(rows, column, None if values is None else values[kept])
+            rows.keep(kept)
             rows.owner = position[rows.owner]
         return owners.filter(~nobody)
 

@@ -30,6 +30,19 @@ _TIME_OF_DAY = re.compile(
     r"(\d{1,2})(?:[:.h](\d\d))?(?:[:.](\d\d(?:[.,:]\d+)?)?)?\s*(?:([ap])\.?m\.?)?"
     r"\s*(?:z|utc|gmt)?\s*(?:([-+])(\d\d?):?(\d\d)?)?(?:\s*utc|\[.*\])?"
 )
+# Hours ahead of UTC. CST, IST and BST each name several zones.
+_ZONES = {
+    "est": -5,
+    "edt": -4,
+    "mst": -7,
+    "mdt": -6,
+    "pst": -8,
+    "pdt": -7,
+    "cet": 1,
+    "cest": 2,
+    "jst": 9,
+    "kst": 9,
+}
 _EPOCH = datetime.datetime(1970, 1, 1)
 
 
@@ -82,7 +95,8 @@ def _day(text: str, order: str, past: bool) -> int:
 
 def _time_of_day(text: str) -> tuple[int, int]:
     """The local time or `NO_TIME`, and how far its zone is ahead of UTC."""
-    match = _TIME_OF_DAY.fullmatch(text.lower())
+    clock, _, named = text.lower().rpartition(" ")
+    match = _TIME_OF_DAY.fullmatch(f"{clock}{_ZONES[named]:+}" if named in _ZONES else text.lower())
     if not match:
         return NO_TIME if text else 0, 0
     hour, minute, second = int(match[1]), int(match[2] or 0), float(re.sub("[,:]", ".", match[3] or "0"))
