@@ -256,7 +256,10 @@ class TimeReader:
         if (times := self._as_epochs(amounts, number)) is not None:
             self._expect("calendar")
         elif self._clock.kind == "calendar":
-            fault = "is a number among dates; if it counts days from 1970-01-01, give --time-unit 1d"
+            fault = (
+                "is a number among dates; in a spreadsheet, format its column as dates, "
+                "or if it counts days from 1970-01-01, give --time-unit 1d"
+            )
             unread.refuse(number, fault)
         if times is None:
             times = amounts * self._clock.unit

@@ -19,7 +19,8 @@ _MACROS = """
 CREATE MACRO num(x) AS CASE WHEN x IN ('', ' ', 'NA') THEN NULL ELSE x::DOUBLE END;
 CREATE MACRO whole(x) AS regexp_replace(trim(x), '\\.0+$', '');
 CREATE MACRO whole_id(x) AS CASE
-    WHEN NOT (contains(x, '.') OR contains(x, '+') OR contains(x, ',') OR contains(x, ' ')) THEN x
+    WHEN NOT (contains(x, '+') OR x < '!' OR suffix(x, ' ') OR (suffix(x, '0') AND (x LIKE '%.%' OR x LIKE '%,%')))
+        THEN x
     WHEN NOT regexp_full_match(trim(x), '-?(\\d+[.,]0+|\\d([.,]\\d+)?[eE]\\+\\d\\d)') THEN nullif(trim(x), '')
     WHEN abs(replace(x, ',', '.')::DOUBLE) < 2 ** 53 AND (NOT contains(x, 'E')
         OR strlen(regexp_extract(x, '[.,](\\d+)', 1)) >= split_part(x, '+', 2)::INTEGER)
