@@ -1,10 +1,12 @@
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from phenoloom.core.errors import InputError
-from phenoloom.study.output import OutputFolder
+from phenoloom.study.output import OutputFolder, heal
 
 
 def write(out, files, command="run", inputs=(), then=lambda: None):
@@ -81,3 +83,36 @@ def test_ctrl_c_while_publishing_waits_until_the_result_is_whole(tmp_path, monke
     with pytest.raises(KeyboardInterrupt):
         write(tmp_path, {"a": "2", "b": "2"})
     assert contents(tmp_path) == {"a": "2", "b": "2"}
+
+
+KILLED = """
+import os, sys
+from pathlib import Path
+from tests.study.test_output import write
+
+moves, replace = iter(range(100)), Path.replace
+Path.replace = lambda *move: os._exit(9) if next(moves) == int(sys.argv[2]) else replace(*move)
+write(Path(sys.argv[1]), {"a": "2", "b": "2"}, then=lambda: sys.argv[2] == "-1" and os._exit(9))
+"""
+
+
+def killed(out, at_move):
+    run = subprocess.run([sys.executable, "-c", KILLED, out, str(at_move)], cwd=Path(__file__).parents[2])
+    assert run.returncode == 9
+
+
+@pytest.mark.parametrize("at_move", [0, 1, 4, 5])
+def test_a_folder_that_a_kill_left_half_renamed_heals(tmp_path, at_move):
+    write(tmp_path, {"a": "1", "b": "1"})
+    killed(tmp_path, at_move)
+    heal(tmp_path)
+    assert contents(tmp_path) == {"a": "2", "b": "2"}
+    write(tmp_path, {"a": "3"})
+    assert contents(tmp_path) == {"a": "3"}
+
+
+def test_the_draft_of_a_killed_run_goes_with_the_next_but_a_live_one_stays(tmp_path):
+    killed(tmp_path / "deep" / "out", -1)
+    assert "2" in contents(tmp_path).values()
+    write(tmp_path / "other", {"a": "1"}, then=lambda: heal(tmp_path))
+    assert contents(tmp_path) == {"other/a": "1"}

@@ -33,6 +33,7 @@ Beside = Annotated[
 ]
 Timings = Annotated[bool, typer.Option("--timings", help="End with each step's seconds, as a line of JSON.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, metavar="N", help="Seed of every random choice.")]
+_DOMAINS = {"domains": PREPARATION["domains"]}  # another source may name its tables otherwise
 
 
 def _show_version(asked: bool) -> None:
@@ -42,6 +43,10 @@ def _show_version(asked: bool) -> None:
 
 
 def _announce(result: Any, out: Path, timings: bool) -> None:
+    from phenoloom.study.accounts import remarks
+
+    for remark in remarks(result.cohort.flow) if hasattr(result, "cohort") else ():
+        typer.echo(remark, err=True)
     typer.echo(f"{result}\nReport: {out / 'report.html'}")
     if timings:
         typer.echo(json.dumps({step: round(seconds, 3) for step, seconds in result.seconds.items()}))
@@ -71,7 +76,7 @@ def demo(
 
 
 @app.command()
-@taking(PREPARATION, COHORT)
+@taking(MODEL, PREPARATION, COHORT)
 def inspect(data: Data, config: Config = None, **settings: Any) -> None:
     """Show what would be read, and what left out."""
     with working() as progress:
@@ -107,7 +112,7 @@ def run(
 
 
 @app.command()
-@taking(COHORT)
+@taking(_DOMAINS, COHORT)
 def apply(
     model: Model, data: Data, out: Out, beside: Beside = None, timings: Timings = False, **settings: Any
 ) -> None:
@@ -120,7 +125,7 @@ def apply(
 
 
 @app.command()
-@taking(COHORT)
+@taking(_DOMAINS, COHORT)
 def explain(
     model: Model,
     data: Data,

@@ -40,11 +40,19 @@ class Vocabulary:
 
     def locate(self, other: "Vocabulary") -> np.ndarray:
         """Where each code of `other` stands in this vocabulary, or -1."""
-        ours, theirs = (
-            zip(each.domains, each.keys, strict=True)
-            if self.keys and other.keys
-            else map(identity, each.domains, each.codes)
-            for each in (self, other)
+        if not (self.keys and other.keys):
+            positions = {key: i for i, key in enumerate(map(identity, self.domains, self.codes))}
+            keys = map(identity, other.domains, other.codes)
+            return np.array([positions.get(key, -1) for key in keys], dtype=np.int64)
+        # A code that is its own key, such as the group of a map, also finds the code that is spelt so.
+        by_key, by_text = (
+            {pair: i for i, pair in enumerate(zip(self.domains, column, strict=True))}
+            for column in (self.keys, self.codes)
         )
-        positions = {key: i for i, key in enumerate(ours)}
-        return np.array([positions.get(key, -1) for key in theirs], dtype=np.int64)
+        return np.array(
+            [
+                by_key.get((domain, key), by_text.get((domain, key), -1))
+                for domain, key in zip(other.domains, other.keys, strict=True)
+            ],
+            dtype=np.int64,
+        )

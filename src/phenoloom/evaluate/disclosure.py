@@ -8,10 +8,11 @@ made of whole cells, and so is every percentage.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
+from phenoloom.core.cohort import Cohort
 from phenoloom.core.ragged import offsets_of
 
 
@@ -84,6 +85,10 @@ class Census:
         exact = len(groups) == 2 or (groups and chosen.all() == chosen.any())
         return int(chosen.sum()) if exact else None
 
+    def enough(self, chosen: np.ndarray) -> bool:
+        """Whether the chosen stays are of enough patients for what they share to be published."""
+        return len(self._enough_of(self.patients[chosen])) >= self.least
+
     def _enough_of(self, patients: np.ndarray) -> set:
         """Up to `least` of these patients, which settles any union too."""
         some = np.unique(patients[: 20 * self.least])
@@ -93,3 +98,30 @@ class Census:
 def coarsened(levels: np.ndarray, groups: Sequence[Group]) -> np.ndarray:
     """The position of each stay's group."""
     return np.searchsorted([group.levels.stop for group in groups], levels, side="right")
+
+
+def blurred_shares(shares: np.ndarray, total: int, least: int) -> np.ndarray:
+    """Shares of `total`, to two digits and moved away from its ends, so that none gives a small count."""
+    if least <= 1:
+        return shares
+    unit = 10 ** (np.floor(np.log10(np.where(shares > 0, shares, 1))) - 1)
+    margin = min(least / total, 0.5)
+    blurred = np.clip(np.round(shares / unit) * unit, margin, 1 - margin)
+    return np.where((shares == 0) | (shares == 1), shares, blurred).astype(shares.dtype)
+
+
+def blur_counts(estimator: Any, training: Cohort, least: int) -> None:
+    """Blur those of a fitted model's numbers that are plain counts of its training stays in disguise.
+
+    Call it before any scoring, so that a saved model scores as its study did.
+    """
+    census, outcome = Census(training.patients, least), training.outcome
+    steps = int(training.stays["steps"].to_numpy().sum())
+    if hasattr(estimator, "frequencies_"):
+        estimator.frequencies_ = [blurred_shares(own, len(census), least) for own in estimator.frequencies_]
+    if hasattr(estimator, "code_rates_"):
+        estimator.code_rates_ = blurred_shares(estimator.code_rates_, steps, least)
+    known = ~np.isnan(outcome)
+    if hasattr(estimator, "intercept_") and census.among(known).count(outcome[known] == 1) is None:
+        # With little to learn, the intercept is the log odds of the few events. They place it no better.
+        estimator.intercept_ = np.round(estimator.intercept_)

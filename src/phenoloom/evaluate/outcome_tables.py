@@ -46,7 +46,7 @@ class OutcomeTables:
         edges = np.quantile(risk, np.arange(1, _RISK_BINS) / _RISK_BINS)
         levels[self._scored] = np.searchsorted(edges, risk)
         return {
-            "auc": performance.auc(risk, self._outcome, self._patients),
+            "auc": self._auc(risk, self._outcome, self._patients),
             "brier": performance.brier(risk, self._outcome, self._patients, self._weights),
             "slope": performance.calibration_slope(risk, self._outcome),
             "predicted": float(np.average(risk, weights=self._weights)),
@@ -54,19 +54,26 @@ class OutcomeTables:
         }
 
     def auc_gap(self, other: np.ndarray) -> performance.Estimate:
-        return performance.auc_difference(self._risk, self._of_scored(other), self._outcome, self._patients)
+        gap = performance.auc_difference(self._risk, self._of_scored(other), self._outcome, self._patients)
+        return self._blurred(gap)
 
     def subgroups(self, levels: np.ndarray, names: Sequence[str]) -> list[dict[str, Any]]:
-        """A row for each level, or run of pooled levels. Nothing if all had to be pooled."""
-        table = []
+        """A row for each level, or run of pooled levels. Nothing if all had to be pooled.
+
+        A level's name is text from the data, so it is shown only if enough patients have it.
+        """
+        table, counted = [], levels[self.counted]
+        names = [
+            name if self._census.enough(counted == level) else "others" for level, name in enumerate(names)
+        ]
         for group, rows in self._groups(levels[self.counted]):
             risk, outcome = self._risk[rows], self._outcome[rows]
             both = performance.has_both_classes(outcome)
             table.append(
                 self._row(group, rows)
                 | {
-                    "levels": [names[level] for level in group.levels],
-                    "auc": performance.auc(risk, outcome, self._patients[rows]) if both else None,
+                    "levels": list(dict.fromkeys(names[level] for level in group.levels)),
+                    "auc": self._auc(risk, outcome, self._patients[rows]) if both else None,
                 }
             )
         return table if len(table) > 1 else []
@@ -111,6 +118,13 @@ class OutcomeTables:
             for group, name in zip(groups, names, strict=True)
         ]
         return table if len(table) > 1 else []
+
+    def _auc(self, risk: np.ndarray, outcome: np.ndarray, patients: np.ndarray) -> performance.Estimate:
+        return self._blurred(performance.auc(risk, outcome, patients))
+
+    def _blurred(self, estimate: performance.Estimate) -> performance.Estimate:
+        """An exact AUC is a fraction of the scored pairs, and would tell how many stays were absorbed."""
+        return performance.Estimate(*(round(each, 2) for each in estimate)) if self.absorbed else estimate
 
     def _of_scored(self, values: np.ndarray) -> np.ndarray:
         return values[self.counted][self._scored]

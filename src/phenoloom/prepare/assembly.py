@@ -78,7 +78,7 @@ def assemble(records: Records, plan: Plan, given: DataOptions) -> Cohort:
 
     options = replace(
         plan.options,
-        domains=records.parts,
+        domains=grouping.parts,
         unit=stays.unit,
         wild_gap=stays.wild_gap,
         group=grouping.rules,
@@ -225,7 +225,7 @@ def _unsent(cohort: Cohort) -> dict[str, np.ndarray]:
     sites = cohort.stays["site"].combine_chunks().dictionary_encode()
     site, offsets = sites.indices.fill_null(len(sites.dictionary)).to_numpy(), cohort.events.offsets
     filled, sizes = np.diff(offsets) > 0, np.bincount(site)
-    for domain in dict.fromkeys(cohort.codes.domains):
+    for domain in sorted(cohort.options.group.keys() & cohort.codes.domains):  # not those of a few patients
         inside = (np.array(cohort.codes.domains) == domain)[cohort.events.code]
         holders = site[filled][np.logical_or.reduceat(inside, offsets[:-1][filled])]
         sending = np.bincount(holders, minlength=len(sizes)) > 0

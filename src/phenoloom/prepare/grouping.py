@@ -31,7 +31,7 @@ _CODE_LIKE = re.compile(r"\S*[\d.]\S*")
 class Grouping:
     """`position` leads from `Records.codes` to `codes`, or to -1.
 
-    `rules`, `code_map` and `systems` repeat the grouping on other data. `remarks` counts the kept rows whose
+    `parts`, `rules`, `code_map` and `systems` repeat the grouping on other data. `remarks` counts the kept rows whose
     code could not be grouped or named.
     """
 
@@ -41,6 +41,7 @@ class Grouping:
     code_map: dict[str, str]
     systems: dict[str, str]
     remarks: Counter[str]
+    parts: tuple[str, ...]
 
 
 class _Group(NamedTuple):
@@ -117,14 +118,20 @@ def group_codes(
         used = {key: own for key, own in sorted(by_key.items()) if any(kept[i] for i in own)}
         texts = [_most_used((group.text, counts[i]) for i, group in own.items()) for own in used.values()]
         labels = [grouper.label(own) for own in used.values()]
-        remarks += _remarks(domain, rule, list(used.values()), labels, kept)
+        if holders.enough(domain.members):
+            remarks += _remarks(domain, rule, list(used.values()), labels, kept)
         shown = _told_apart(labels, texts, as_written=records.stays is None)
         for (key, own), text, label in zip(used.items(), texts, shown, strict=True):
             position[[i for i in own if kept[i]]] = len(rows)
             rows.append((name, text, label, key))
+    # The name of a domain is published with a model's settings, unless too few patients have it.
+    rare = {name for name, domain in domains.items() if not holders.enough(domain.members)} - asked.keys()
+    rare = set() if options.settled or options.domains or len(rare) == len(domains) else rare
+    rules, systems = ({name: own[name] for name in own if name not in rare} for own in (rules, systems))
+    parts = tuple(part for part in records.parts if part not in rare)
     columns = list(zip(*rows, strict=True))
     codes = Vocabulary(*columns[:3] if grouper.format1 else columns)
-    return Grouping(codes, position, rules, grouper.code_map, systems, remarks)
+    return Grouping(codes, position, rules, grouper.code_map, systems, remarks, parts)
 
 
 def read_as_icd(codes: Sequence[RawCode]) -> list[icd.Code | None]:

@@ -12,7 +12,8 @@ _ROWS_AT_A_TIME = 2**17  # most codes reach the minimum in the first rows, and a
 class Holders:
     """Up to `minimum` of the patients of each raw code, which settles any union of codes too.
 
-    Only codes that the data names or groups are followed: those with a label, or with ancestors.
+    Codes that the data names or groups are followed to the end. Others are followed only until their
+    domain, whose name is text from the data too, has a code of enough patients.
     """
 
     def __init__(self, records: Records, patient_of_owner: np.ndarray, minimum: int) -> None:
@@ -20,15 +21,20 @@ class Holders:
         self._pairs = np.zeros(0, dtype=np.int64)  # sorted; a code in the upper half, a patient in the lower
         self._starts = np.zeros(len(records.codes) + 1, dtype=np.int64)
         followed = np.array([bool(raw.label or raw.system or records.ancestors) for raw in records.codes])
-        wanting, fresh = followed, []
-        for rows in records.batches if followed.any() and minimum > 1 else ():
+        numbers: dict[str, int] = {}
+        domain = np.array([numbers.setdefault(raw.domain, len(numbers)) for raw in records.codes], dtype=int)
+        wanting, fresh = np.full(len(followed), minimum > 1), []
+        for rows in records.batches:
+            if not wanting.any():
+                break
             for low in range(0, len(rows.code), _ROWS_AT_A_TIME):
                 at = low + np.flatnonzero(wanting[rows.code[low : low + _ROWS_AT_A_TIME]])
                 patient = patient_of_owner[rows.owner[at]]
                 fresh.append((rows.code[at].astype(np.int64) << 32 | patient)[patient >= 0])
                 if sum(map(len, fresh)) > len(self._pairs):
                     self._absorb(fresh)
-                    wanting = followed & (np.diff(self._starts) < minimum)
+                    short = np.diff(self._starts) < minimum
+                    wanting = short & (followed | ~np.isin(domain, domain[~short]))
         self._absorb(fresh)
 
     def _absorb(self, fresh: list[np.ndarray]) -> None:

@@ -7,7 +7,10 @@ from phenoloom.evaluate.disclosure import Census, part_of, pool_counts
 
 
 def cohort_findings(census: Census, flow: Flow) -> dict[str, Any]:
-    """The cohort flow and the table of rows, with small steps joined to their neighbours."""
+    """The cohort flow and the table of rows, with small steps joined to their neighbours.
+
+    A note may quote a code, so one on too few stays is left out with its text.
+    """
     least, stays, patients = census.least, len(census), int(census.patients.max()) + 1
     if patients < least:
         return {"source": flow.source, "stays": None, "patients": None, "flow": [], "rows": None, "notes": []}
@@ -28,15 +31,16 @@ def cohort_findings(census: Census, flow: Flow) -> dict[str, Any]:
                 [rule, part_of(n, flow.rows_read, least)] for rule, n in flow.rows_adjusted.items() if n
             ],
         },
-        "notes": [[note, part_of(n, stays, least)] for note, n in flow.stay_notes.items() if n],
+        "notes": [[note, part_of(n, stays, least)] for note, n in flow.stay_notes.items() if n >= least],
     }
 
 
-def dropped_rows(flow: Flow, least: int) -> dict[str, int]:
-    """The rows by reason, pooled as in the report. They always add up to those read and not kept."""
-    reasons = _largest_first(flow)
-    pooled = _pooled(reasons, least) or [(list(reasons), sum(reasons.values()))]
-    return {"; ".join(names): rows for names, rows in pooled if rows}
+def remarks(flow: Flow, most: int | None = 5) -> list[str]:
+    """What the analyst must hear of, for the terminal alone: names of files may name patients."""
+    unread = [f"Not read: {name} ({reason})" for name, reason in flow.unread.items()]
+    if most is not None and len(unread) > most:
+        unread[most:] = [f"Not read: {len(unread) - most:,} more, which `phenoloom inspect` lists"]
+    return [*unread, *(f"Caution: {caution}" for caution in flow.cautions)]
 
 
 def _largest_first(flow: Flow) -> dict[str, int]:

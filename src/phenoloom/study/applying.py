@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from phenoloom.core.cohort import Cohort
+from phenoloom.core.endpoint import parse_endpoint
 from phenoloom.prepare.tensors import final_flow
 from phenoloom.study.findings import gather_findings, plain, require_same_kind, short_description
 from phenoloom.study.models import StudyModel
@@ -35,7 +36,7 @@ def apply(
     `model` is a model file, the folder of a run, or a `Result`. `options` choose the stays and say how to
     read the files and the outcome.
     """
-    inputs = (model, data, options.get("outcome"), options.get("index_time"))
+    inputs = (model, data, _outcome_file(options.get("outcome")), options.get("index_time"))
     with timed("describing") as seconds:
         fitted = _opened(model)
         if beside is not None:
@@ -65,10 +66,20 @@ def _validated(model: StudyModel, cohort: Cohort, settings: Settings, descriptio
     findings = plain(
         findings | {"data": description, "fit": findings["held_out_fit"], "transfer": transfer(model, cohort)}
     )
-    for phenotype, name in zip(findings["phenotypes"], recorded["names"], strict=True):
+    described = zip(
+        findings["phenotypes"], recorded["names"], findings["transfer"]["measurable"], strict=True
+    )
+    for phenotype, name, measurable in described:
         phenotype["name"] = name
-    metrics = gather_metrics(findings, cohort, flow, held_out) | {"transfer": findings["transfer"]}
+        if not measurable:
+            phenotype |= dict.fromkeys(("members", "prevalence", "odds_ratio", "onset")) | {"bands": []}
+            phenotype["marks"] = [*(mark for mark in phenotype["marks"] if mark != "rare"), "codes absent"]
+    metrics = gather_metrics(findings) | {"transfer": findings["transfer"]}
     return Result(model, settings, cohort, held_out, table, metrics, findings)
+
+
+def _outcome_file(outcome: Any) -> str | None:
+    return parse_endpoint(str(outcome)).file if outcome else None
 
 
 def _opened(saved: Saved) -> StudyModel:

@@ -64,6 +64,7 @@ def gather_findings(
     phenotypes = _phenotypes(model, census.among(counted), members[counted], stability, marks)
     if tables.estimable:
         _add_associations(phenotypes, held_out, tables, census.least)
+    enough = census.enough(np.ones(len(cohort), dtype=bool))  # or a mean would describe a few patients
     by_domain = model.vocabulary.by_domain()
     modes = [model.phenotypes.weights[:, codes].reshape(len(phenotypes), -1) for codes in by_domain.values()]
     findings = {
@@ -76,7 +77,7 @@ def gather_findings(
         "sampled": held_out.design != "split" and len(tested) < len(cohort),
         "predicts": model.predicts,
         "unscored": _why_unscored(held_out, census.least),
-        "true_rate": cohort.true_rate and round(cohort.true_rate, 3),
+        "true_rate": round(cohort.true_rate, 3) if cohort.true_rate and tables.estimable else None,
         "steps": model.phenotypes.weights.shape[2],
         "cohort": cohort_findings(census, flow)
         | {"codes": {name: len(codes) for name, codes in by_domain.items()}},
@@ -86,11 +87,11 @@ def gather_findings(
         if counted[held_out.rows[tables.counted]].any()
         else "others",
         "phenotypes": phenotypes,
-        "held_out_fit": np.mean(held_out.fits) if held_out.fits else None,
+        "held_out_fit": np.mean(held_out.fits) if held_out.fits and enough else None,
         "overlap": overlap(modes),
         "relative_length": relative_length(modes),
         "performance": _performance(held_out, tables, census.least) if tables.estimable else None,
-        "predictions": _mean_scores(held_out.predictions),
+        "predictions": _mean_scores(held_out.predictions if enough else []),
     }
     model.family.describe(findings, model, sampled, members[sample])
     return findings

@@ -10,6 +10,7 @@ from phenoloom.core.errors import InputError
 from phenoloom.core.vocabulary import Vocabulary
 from phenoloom.prepare.tensors import final_flow, learn_vocabulary
 from phenoloom.report.wording import shorten
+from phenoloom.study.accounts import remarks
 from phenoloom.study.loading import describe_data, load_cohort
 from phenoloom.study.progress import Progress, quiet
 from phenoloom.study.settings import Settings
@@ -19,14 +20,16 @@ def inspect_data(
     data: Any, *, config: str | os.PathLike[str] | None = None, progress: Progress = quiet, **options: Any
 ) -> str:
     """The text of `phenoloom inspect`. It is for the analyst, so its counts are exact however small."""
-    settings = Settings.gather(
-        config, model="temporal" if options.get("step") else None, **options
-    ).completed()
-    cohort = load_cohort(data, settings.data_options, progress=progress)
+    if options.get("step") and not options.get("model"):
+        options["model"] = "temporal"
+    settings = Settings.gather(config, **options).completed()
+    cohort = load_cohort(data, settings.data_options, progress=progress, strict=False)
+    obstacles = list(cohort.flow.faults)
     try:
-        vocabulary, obstacle = learn_vocabulary(cohort), ""
+        vocabulary = learn_vocabulary(cohort)
     except InputError as error:
-        vocabulary, obstacle = Vocabulary((), (), ()), f"A run would stop: {error}"
+        vocabulary = Vocabulary((), (), ())
+        obstacles.append(str(error))
     flow = final_flow(cohort, vocabulary)
     sections = {
         "Stays": [(stage.stays, f"{stage.rule} ({stage.patients:,} patients)") for stage in flow.stages],
@@ -38,6 +41,8 @@ def inspect_data(
             (flow.rows_kept, "kept"),
         ],
         "Rows under a stated rule": _counted(flow.rows_adjusted),
+        "Rows by type of record": _counted(flow.row_types),
+        "Cells under a stated rule": _counted(flow.cleaned),
         "Codes": _codes(cohort, vocabulary),
     }
     lines = [
@@ -45,9 +50,15 @@ def inspect_data(
         f"Recognised as: {flow.source}",
         f"Observed: {cohort.options.observe}",
     ]
+    if tables := dict.fromkeys(table for own in flow.tables.values() for table in own):
+        lines.append(f"Tables of events: {', '.join(tables)}")
+    lines += [
+        f"Not in the data: {part}" + f" ({', '.join(own)})" * bool(own) for part, own in flow.absent.items()
+    ]
     for heading, rows in sections.items():
         lines += ["", heading, *(f"{count:>13,}  {text}" for count, text in rows)] if rows else []
-    return "\n".join([*lines, *(["", obstacle] if obstacle else [])])
+    closing = [*remarks(flow, most=None), *(f"A run would stop: {obstacle}" for obstacle in obstacles)]
+    return "\n".join([*lines, *(["", *closing] if closing else [])])
 
 
 def _counted(counts: dict[str, int]) -> list[tuple[int, str]]:
@@ -66,8 +77,11 @@ def _codes(cohort: Cohort, vocabulary: Vocabulary) -> list[tuple[int, str]]:
     kept, described = vocabulary.by_domain(), []
     for domain, codes in cohort.codes.by_domain().items():
         commonest = codes[np.argsort(-rows[codes], kind="stable")[:3]]
-        examples = "; ".join(shorten(cohort.codes.labels[code], 30) for code in commonest)
+        examples = "; ".join(shorten(cohort.codes.labels[code], 60) for code in commonest)
+        rule, systems = cohort.options.group.get(domain), cohort.options.code_systems.get(domain)
+        how = f" Read as {systems.replace('+', ' and ')}." if systems else ""
+        how += f" Grouped by {rule}." if rule not in (None, "none", "icd", "name") else ""
         described.append(
-            (len(kept.get(domain, ())), f"{domain}, of {len(codes):,} found. Commonest: {examples}")
+            (len(kept.get(domain, ())), f"{domain}, of {len(codes):,} found.{how} Commonest: {examples}")
         )
     return described

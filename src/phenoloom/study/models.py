@@ -12,8 +12,9 @@ import numpy as np
 from phenoloom.core.errors import InputError
 from phenoloom.core.estimator import restore_model
 from phenoloom.core.model_file import read_model_file
-from phenoloom.core.vocabulary import Vocabulary, identity
+from phenoloom.core.vocabulary import Vocabulary
 from phenoloom.evaluate.stability import PhenotypeSet
+from phenoloom.study.output import heal
 from phenoloom.study.progress import timed
 from phenoloom.study.settings import Settings
 
@@ -32,6 +33,7 @@ def load_model(path: str | os.PathLike[str]) -> Any:
 
     One from a run also has `study_`: its vocabulary, preparation settings and phenotype names.
     """
+    heal(path)
     file = Path(path) / "model.npz" if Path(path).is_dir() else path
     name = str(read_model_file(file).get("model"))
     known = [getattr(import_module(f"phenoloom.{_HOMES[name]}"), name)] if name in _HOMES else []
@@ -69,21 +71,11 @@ class StudyModel:
 
     def record(self, **facts: Any) -> None:
         """Keep the study in the estimator, so that its own file is all that `apply` needs."""
-        settings = replace(self.settings, code_map=self._code_map(), jobs=None)
+        settings = replace(self.settings, jobs=None)
         self.estimator.study_ = facts | {
             "vocabulary": asdict(self.vocabulary),
             "settings": settings.with_paths(lambda path: Path(path).name).plain(),
             "typical": self.typical,
-        }
-
-    def _code_map(self) -> dict[str, str]:
-        """Without what the data taught about codes outside the vocabulary, which may be one patient's."""
-        known = set(map(identity, self.vocabulary.domains, self.vocabulary.codes))
-        return {
-            key: group
-            for key, group in self.settings.code_map.items()
-            if self.settings.group.get(domain := key.partition("/")[0]) == "map"
-            or identity(domain, group) in known
         }
 
     @property

@@ -3,8 +3,6 @@
 import hashlib
 import json
 import os
-import secrets
-import shutil
 import signal
 import threading
 from collections.abc import Iterable, Iterator
@@ -13,6 +11,17 @@ from itertools import count
 from pathlib import Path
 
 from phenoloom.core.errors import InputError
+from phenoloom.core.scratch import remove_abandoned, scratch_folder
+
+_DRAFT = ".phenoloom-draft-"
+_MOVES = "moves.json"  # in a draft that is being published
+
+
+def heal(folder: str | os.PathLike[str]) -> None:
+    """Finish what a killed command was publishing here, and remove the drafts that killed commands left."""
+    path = Path(folder).absolute()
+    for place in (path, *path.parents):  # a draft lies in the nearest folder that existed
+        remove_abandoned(place, _DRAFT, _finish_moves)
 
 
 class OutputFolder:
@@ -30,6 +39,7 @@ class OutputFolder:
 
     def check(self, names: Iterable[str]) -> None:
         """Refuse, before any long work, a folder in which these files could not be written safely."""
+        heal(self.path)
         nearest = self._nearest_existing(self.path)
         if not nearest.is_dir():
             raise InputError(f"{nearest} is a file; --out needs a folder")
@@ -53,18 +63,16 @@ class OutputFolder:
         Earlier files that the draft lacks are removed as stale, unless it is to `amend` them.
         """
         self.check(())
-        scratch = self._nearest_existing(self.path) / f".phenoloom-draft-{secrets.token_hex(4)}"
         try:
-            (scratch / "new").mkdir(parents=True)
-            yield scratch / "new"
-            self._publish(scratch / "new", scratch / "old", amend)
+            with scratch_folder(self._nearest_existing(self.path), _DRAFT) as scratch:
+                (scratch / "new").mkdir()
+                yield scratch / "new"
+                self._publish(scratch, amend)
         except OSError as error:
             raise InputError(f"cannot write to {self.path}: {error.strerror or error}") from error
-        finally:
-            with _uninterrupted():
-                shutil.rmtree(scratch, ignore_errors=True)
 
-    def _publish(self, new: Path, old: Path, amend: bool) -> None:
+    def _publish(self, scratch: Path, amend: bool) -> None:
+        new, old = scratch / "new", scratch / "old"
         digests = {
             file.relative_to(new).as_posix(): _digest(file) for file in new.rglob("*") if file.is_file()
         }
@@ -87,7 +95,7 @@ class OutputFolder:
                 moves.append((file, _free_name(file)))
         moves += [(new / name, self.path / name) for name in [*digests, self._list]]
         with _uninterrupted():
-            _move_all(moves)
+            _move_all(moves, scratch)
 
     def _owned(self) -> dict[str, str]:
         try:
@@ -115,19 +123,38 @@ def _free_name(file: Path) -> Path:
     return next(name for name in names if not name.exists())
 
 
-def _move_all(moves: list[tuple[Path, Path]]) -> None:
-    """Make every move, or take back those made."""
+def _move_all(moves: list[tuple[Path, Path]], scratch: Path) -> None:
+    """Make every move, or take back those made. They are listed first, for `heal` to finish after a kill."""
+    listed = [[os.path.relpath(path, scratch.parent) for path in move] for move in moves]
+    (scratch / _MOVES).write_text(json.dumps(listed), encoding="utf-8")
     done = []
     try:
         for source, target in moves:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            source.replace(target)
+            _move(source, target)
             done.append((source, target))
     except OSError:
         for source, target in reversed(done):
             with suppress(OSError):
                 target.replace(source)
         raise
+    finally:
+        (scratch / _MOVES).unlink()
+
+
+def _finish_moves(scratch: Path) -> None:
+    try:
+        listed = json.loads((scratch / _MOVES).read_text(encoding="utf-8"))
+    except (FileNotFoundError, ValueError):  # no move had begun
+        return
+    for source, target in ([scratch.parent / name for name in move] for move in listed):
+        if source.exists() and not target.exists():
+            _move(source, target)
+    (scratch / _MOVES).unlink()
+
+
+def _move(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    source.replace(target)
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from phenoloom.report import page, tables
 from phenoloom.study.findings import FORMAT_VERSION, side_by_side
 from phenoloom.study.models import StudyModel
 from phenoloom.study.names import Names, renamed
-from phenoloom.study.output import OutputFolder
+from phenoloom.study.output import OutputFolder, heal
 
 
 def redraw(
@@ -22,6 +22,7 @@ def redraw(
 ) -> None:
     """Rename the phenotypes of a run's report and model, by `names` or the folder's own `names.csv`."""
     folder = Path(folder)
+    heal(folder)
     findings, own_names = _read_findings(folder / "report.json"), folder / "names.csv"
     in_place = names is None or (
         isinstance(names, str | os.PathLike) and Path(names).resolve() == own_names.resolve()

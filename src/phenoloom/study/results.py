@@ -7,15 +7,12 @@ from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from phenoloom.core.cohort import Cohort, Flow
+from phenoloom.core.cohort import Cohort
 from phenoloom.core.errors import InputError
-from phenoloom.evaluate import performance
 from phenoloom.report import tables, wording
-from phenoloom.study.accounts import dropped_rows
 from phenoloom.study.explaining import Explanation, explain_stay
 from phenoloom.study.findings import plain, side_by_side
 from phenoloom.study.models import StudyModel
@@ -134,7 +131,7 @@ class Result:
 
     def __repr__(self) -> str:
         counts, scores = self.metrics["cohort"], self.findings["performance"]
-        lines = [f"{len(self.names)} phenotypes, {counts['stays']:,} stays, {counts['codes']:,} codes."]
+        lines = [f"{len(self.names)} phenotypes, {len(self.cohort):,} stays, {counts['codes']:,} codes."]
         if marked := sum(bool(phenotype["marks"]) for phenotype in self.findings["phenotypes"]):
             lines.append(f"{marked} marked as doubtful.")
         if scores:
@@ -142,6 +139,8 @@ class Result:
             lines.append(f"{kind} AUC {wording.interval(scores['model']['auc'])}.")
         elif self.findings["predicts"]:
             lines.append(f"Risks are not scored: {self.findings['unscored']}.")
+        if missing := self.findings.get("transfer", {}).get("missing"):
+            lines.append(f"Scored without {', '.join(missing)}, which the model was fitted with.")
         return " ".join(lines)
 
     def _repr_html_(self) -> str:
@@ -161,25 +160,25 @@ class Result:
         return self.study_model.tensor(find_stay(self.cohort, stay_id))
 
 
-def gather_metrics(findings: dict[str, Any], cohort: Cohort, flow: Flow, held_out: HeldOut) -> dict[str, Any]:
-    """`metrics.json`. Its totals are exact, so that they add up."""
+def gather_metrics(findings: dict[str, Any]) -> dict[str, Any]:
+    """`metrics.json`. It is drawn from the findings alone, so it holds nothing that the report may not."""
     scores: dict[str, Any] = {"auc": None}
-    outcome, patients = held_out.cohort.outcome, held_out.cohort.patients
-    for prefix, risk in (("", held_out.risk), ("yardstick_", held_out.yardstick)):
-        scored = ~np.isnan(risk) & ~np.isnan(outcome)
-        if performance.has_both_classes(outcome[scored]):
-            value, *bounds = performance.auc(risk[scored], outcome[scored], patients[scored])
-            scores |= {f"{prefix}auc": value, f"{prefix}auc_interval": bounds}
     if published := findings["performance"]:
+        for prefix, name in (("", "model"), ("yardstick_", "yardstick")):
+            if published[name]:
+                value, *bounds = published[name]["auc"]
+                scores |= {f"{prefix}auc": value, f"{prefix}auc_interval": bounds}
         scores |= {"brier": published["model"]["brier"][0], "calibration_slope": published["model"]["slope"]}
         scores |= {"auc_by_step": [auc for auc, *_ in published["by_step"]]} if published["by_step"] else {}
+    cohort = findings["cohort"]
+    rows = cohort["rows"] or {"read": None, "kept": None, "dropped": []}
     counts = {
-        "patients": int(cohort.patients.max()) + 1,
-        "stays": len(cohort),
-        "codes": sum(findings["cohort"]["codes"].values()),
-        "rows_read": flow.rows_read,
-        "rows_kept": flow.rows_kept,
-        "rows_dropped": dropped_rows(flow, findings["settings"]["min_patients"]),
+        "patients": cohort["patients"],
+        "stays": cohort["stays"],
+        "codes": sum(cohort["codes"].values()),
+        "rows_read": rows["read"],
+        "rows_kept": rows["kept"],
+        "rows_dropped": {"; ".join(each["reasons"]): each["rows"] for each in rows["dropped"]},
     }
     return plain(
         {name: findings[name] for name in ("fit", "held_out_fit", "overlap", "relative_length")}

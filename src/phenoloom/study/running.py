@@ -11,6 +11,7 @@ from phenoloom.core.cohort import Cohort
 from phenoloom.core.errors import InputError
 from phenoloom.core.outcome import check_outcome
 from phenoloom.engine.placement import on_cluster, on_disk
+from phenoloom.evaluate.disclosure import blur_counts
 from phenoloom.evaluate.folds import Fold
 from phenoloom.evaluate.rank_choice import Choice
 from phenoloom.prepare.tensors import final_flow
@@ -24,7 +25,7 @@ from phenoloom.study.progress import Progress, quiet, timed, within
 from phenoloom.study.results import FILES, Result, gather_metrics
 from phenoloom.study.scoring import score_stays
 from phenoloom.study.settings import Settings
-from phenoloom.study.transfer import fingerprints, known_share
+from phenoloom.study.transfer import training_facts
 from phenoloom.study.validating import bounded, fit_on_sample, never_scored, own_split, validate
 
 
@@ -90,6 +91,7 @@ def _study(
     with placement:
         model = fit_model(training, sized)
     model, held_out, refits = validate(model, cohort, split, within(progress, 0.35, 0.9), undecided)
+    blur_counts(model.estimator, training, settings.min_patients)
 
     progress("Scoring every stay", 0.9)
     memberships, table = score_stays(model, cohort)
@@ -112,7 +114,7 @@ def _study(
     for phenotype, name in zip(findings["phenotypes"], default_names(model), strict=True):
         phenotype["name"] = name
     _record(model, findings, training)
-    metrics = gather_metrics(findings, cohort, flow, held_out)
+    metrics = gather_metrics(findings)
     return Result(model, replace(settings, group=given.group), cohort, held_out, table, metrics, findings)
 
 
@@ -147,7 +149,6 @@ def _record(model: StudyModel, findings: dict[str, Any], cohort: Cohort) -> None
         stability=[phenotype["stability"] for phenotype in findings["phenotypes"]],
         fit=findings["held_out_fit"],
         auc=scores and scores["model"]["auc"][0],
-        row_share=known_share(cohort, model),
         marks=[{name: each[name] for name in ("marks", "twin_of")} for each in findings["phenotypes"]],
-        fingerprints=fingerprints(cohort),
+        **training_facts(model, cohort),
     )

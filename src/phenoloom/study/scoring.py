@@ -1,6 +1,7 @@
 """Memberships and risks of new stays, from a saved model. It loads nothing that draws or validates."""
 
 import os
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -9,19 +10,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from phenoloom.core.cohort import Cohort
-from phenoloom.core.errors import InputError
-from phenoloom.prepare.tensors import coverage
+from phenoloom.core.errors import InputError, OutcomeAbsent
 from phenoloom.study.explaining import Explanation, explain_stay
 from phenoloom.study.loading import load_cohort
 from phenoloom.study.models import StudyModel
+from phenoloom.study.needs import parts_to_read, require_inputs
 from phenoloom.study.progress import Progress, quiet, timed
 from phenoloom.study.settings import OWN_SETTINGS, Settings
 
-# These describe the training data rather than the study, so other data may not have them.
-_OF_THE_FILES: dict[str, Any] = {"source": None, "columns": {}, "encoding": None}
-_FIXED = {"model", "estimator", "rank", "observe", "domains", "max_codes", "unit", "preset"}.union(
+_FIXED = {"model", "estimator", "rank", "observe", "max_codes", "unit", "preset"}.union(
     *OWN_SETTINGS.values()
 )
+# These chose the training stays or served one command, so a new cohort does not inherit them.
+_NOT_INHERITED = ("sites", "exclude_sites", "cohort_id", "names", "jobs", "accept_missing", "outcome")
 
 
 def score(model: str | os.PathLike[str], data: Any, **options: Any) -> pa.Table:
@@ -72,30 +73,37 @@ def prepare_for(
         raise InputError(
             "this model's windows open at index times; give this cohort's with --index-time FILE"
         )
-    anew = {"sites": (), "exclude_sites": (), "cohort_id": None, "names": None, "jobs": None}
-    own_outcome = trained.outcome if trained.outcome == "mortality" else None
-    inherited = replace(trained, outcome=own_outcome, **anew).plain()  # type: ignore[arg-type]
-    # The files may be laid out as the training data's were, or not; and they may hold no outcome.
-    attempts = [inherited | _OF_THE_FILES, inherited]
-    attempts += [attempt | {"outcome": None} for attempt in attempts if own_outcome]
-    if trained.columns:
-        attempts = [attempts[i ^ 1] for i in range(len(attempts))]
-    faults: list[tuple[Settings, InputError]] = []
-    for attempt in attempts:
-        settings = Settings.gather(**attempt | options)
-        if any(settings == tried for tried, _ in faults):
-            continue
+    given = Settings.gather(**options)
+    inherited = {name: value for name, value in trained.plain().items() if name not in _NOT_INHERITED}
+    values = inherited | options | {"group": {**trained.group, **given.group}}
+    faults = []
+    for layout in _layouts(trained, given):
         try:
-            cohort = load_cohort(data, settings.data_options, progress=progress)
+            cohort, settings = _read(model, data, Settings.gather(**values | layout), given, progress)
         except InputError as fault:
-            faults.append((settings, fault))
+            faults.append(fault)
             continue
-        if not coverage(cohort, model.vocabulary).rows_inside:
-            raise InputError(
-                f"none of the model's {len(model.vocabulary):,} codes occurs in this data. It has "
-                f"codes such as {model.vocabulary.codes[0]!r} ({model.vocabulary.domains[0]}); map the "
-                "data's codes to the model's first"
-            )
         model.estimator.n_jobs = settings.jobs
-        return cohort, settings.prepared_as(cohort.options)
-    raise faults[0][1]
+        return require_inputs(model, cohort), settings.prepared_as(cohort.options)
+    raise faults[0]
+
+
+def _layouts(trained: Settings, given: Settings) -> list[dict[str, Any]]:
+    """The files may be laid out as the training data's were, or in the usual way."""
+    own = {name: getattr(given, name) or getattr(trained, name) for name in ("source", "columns", "encoding")}
+    # The outcome's column is kept, or a fault in it could pass for its absence.
+    columns = given.columns or {key: name for key, name in trained.columns.items() if key == "outcome"}
+    usual = {"source": given.source, "columns": columns, "encoding": given.encoding}
+    return [own] if own == usual else [own, usual] if trained.columns else [usual, own]
+
+
+def _read(
+    model: StudyModel, data: Any, settings: Settings, given: Settings, progress: Progress
+) -> tuple[Cohort, Settings]:
+    """With the model's own outcome if the data records it. A fault in that outcome is an error."""
+    settings = replace(settings, domains=given.domains or parts_to_read(model, data, settings))
+    if not given.outcome and model.settings.outcome == "mortality":
+        with suppress(OutcomeAbsent):
+            labelled = replace(settings, outcome="mortality")
+            return load_cohort(data, labelled.data_options, progress=progress), labelled
+    return load_cohort(data, settings.data_options, progress=progress), settings

@@ -11,15 +11,27 @@ from phenoloom.core.cohort import Cohort
 from phenoloom.core.vocabulary import Vocabulary
 from phenoloom.prepare.tensors import coverage
 from phenoloom.study.models import StudyModel
+from phenoloom.study.needs import domain_shares, missing_inputs
 
 _FEWEST_IN_A_FINGERPRINT = 11
+MIN_WEIGHT_IN_THE_DATA = 0.5  # of a phenotype; with less, its members here are not its members in training
+
+
+def training_facts(model: StudyModel, cohort: Cohort) -> dict[str, Any]:
+    """What a model keeps of its training stays, for `apply` to compare another cohort with."""
+    return {
+        "row_share": known_share(cohort, model),
+        "domain_shares": domain_shares(model, cohort),
+        "fingerprints": fingerprints(cohort),
+    }
 
 
 def transfer(model: StudyModel, cohort: Cohort) -> dict[str, Any]:
     """How the model's codes cover the cohort, and the figures of its own study."""
     recorded, used = model.estimator.study_, used_codes(cohort)
-    seen, unknown = used.locate(model.vocabulary) >= 0, model.vocabulary.locate(used) < 0
-    theirs = used.by_domain()
+    positions = model.vocabulary.locate(used)
+    seen, unknown = np.isin(np.arange(len(model.vocabulary)), positions), positions < 0
+    theirs, peaks = used.by_domain(), model.phenotypes.weights.max(axis=2)
     domains = [
         {"domain": domain, "known": len(codes), "seen": seen[codes].sum()}
         | {"unknown": unknown[theirs.get(domain, [])].sum()}
@@ -27,6 +39,8 @@ def transfer(model: StudyModel, cohort: Cohort) -> dict[str, Any]:
     ]
     return {name: recorded[name] for name in ("prevalence", "fit", "auc")} | {
         "domains": domains,
+        "missing": list(missing_inputs(model, cohort)),
+        "measurable": (peaks @ seen >= MIN_WEIGHT_IN_THE_DATA * peaks.sum(axis=1)),
         "codes_seen": seen.sum(),
         "row_share": known_share(cohort, model),
         "training_row_share": recorded["row_share"],
