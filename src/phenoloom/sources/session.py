@@ -6,11 +6,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import gettempdir
 
 import duckdb
 
 from phenoloom.core.errors import InputError
+from phenoloom.core.scratch import remove_abandoned, scratch_folder
 from phenoloom.sources.nulls import NullWords
 
 # whole_id: pandas writes the id 123 as 123.0 and R writes 100000 as 1e+05, but a spreadsheet's 1.23457E+11 and
@@ -82,12 +83,13 @@ class Session:
 def open_session(
     encoding: str | None = None, missing: Collection[str] = (), *, careful: bool = False
 ) -> Iterator[Session]:
-    with TemporaryDirectory(prefix="phenoloom-") as scratch:
+    remove_abandoned(Path(gettempdir()), "phenoloom-")
+    with scratch_folder(Path(gettempdir()), "phenoloom-") as scratch:
         settings: dict[str, str | bool | int | float | list[str]] = {
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
             "python_enable_replacements": False,
-            "temp_directory": str(Path(scratch, "spill")),
+            "temp_directory": str(scratch / "spill"),
             "memory_limit": "1500MB",
         }
         with duckdb.connect(config=settings) as db:
@@ -95,7 +97,7 @@ def open_session(
             db.execute("SET enable_progress_bar_print = false; SET progress_bar_time = 0")
             db.execute("SET streaming_buffer_size = '64MB'")  # DuckDB reads ahead while a batch is coded
             db.execute(_MACROS)
-            yield Session(db, Path(scratch), encoding, NullWords([word.strip() for word in missing]), careful)
+            yield Session(db, scratch, encoding, NullWords([word.strip() for word in missing]), careful)
 
 
 @contextmanager
