@@ -8,6 +8,10 @@ from common import data_folder
 from scipy import sparse
 
 from phenoloom import Cooccurrence
+from phenoloom.core.options import DataOptions
+from phenoloom.prepare.tensors import learn_vocabulary
+from phenoloom.study.loading import load_cohort
+from phenoloom.study.static_family import Static
 
 MIN_PATIENTS = 11
 
@@ -21,22 +25,48 @@ class RealCohort:
     codes: list[str]  # with the modes side by side
 
 
+def eicu(observe, outcome="mortality"):
+    """The stays and codes of `phenoloom run` on the eICU demo."""
+    cohort = load_cohort(data_folder() / "eicu-demo", DataOptions(outcome=outcome, observe=observe))
+    vocabulary, sites = learn_vocabulary(cohort), cohort.sites
+    return RealCohort(
+        Static().tensor(cohort, vocabulary), cohort.outcome, cohort.patients, sites, [*vocabulary.labels]
+    )
+
+
 def nhds_adults():
     """Discharges at 18 or older with a stated status: diagnoses, procedures, and death in hospital."""
-    table = pd.read_parquet(data_folder() / "nhds-2010/discharges.parquet")
-    table = table.query("age_unit == 'years' and age >= 18 and dc_status != 'not_stated'").reset_index(
-        drop=True
-    )
+    return nhds("age_unit == 'years' and age >= 18 and dc_status != 'not_stated'", "dc_status == 'dead'")
+
+
+def nhds(who, event):
+    table = pd.read_parquet(data_folder() / "nhds-2010/discharges.parquet").query(who).reset_index(drop=True)
     long = [table.filter(regex=rf"^{prefix}\d").melt(ignore_index=False).value for prefix in ("dx", "pc")]
     matrices, codes = zip(*(_presence(cells.str.rstrip("-"), len(table)) for cells in long), strict=True)
-    y, regions = (table.dc_status == "dead").to_numpy(float), table.region.to_numpy(str)
+    y, regions = table.eval(event).to_numpy(float), table.region.to_numpy(str)
     return RealCohort(
         Cooccurrence.from_matrices(*matrices), y, np.arange(len(y)), regions, [*codes[0], *codes[1]]
     )
 
 
+def other_outcomes():
+    """Each cohort with its rank."""
+    return {
+        "NHDS children, a stay of over a week": (
+            nhds("age_unit != 'years' or age < 18", "care_days > 7"),
+            15,
+        ),
+        "NHDS from 75, discharged but not home": (
+            nhds("age_unit == 'years' and age >= 75", "dc_status != 'home'"),
+            20,
+        ),
+        "NHANES, death within three years": (nhanes(36), 10),
+        "eICU, first day, a stay of over 4 days": (eicu("24h", "long_stay:4d"), 10),
+    }
+
+
 def nhanes(months=108):
-    """People with a condition or a drug, and whether they died within nine years."""
+    """People with a condition or a drug, and whether they died within so many months."""
     people, conditions, drugs = (
         pd.read_parquet(data_folder() / f"nhanes/{name}.parquet")
         for name in ("people", "conditions", "prescriptions")

@@ -200,15 +200,17 @@ def test_tiny_and_degenerate_cohorts(model, matrices, y):
     assert_finite(model.fit(X, y), X)
 
 
-def test_masked_cells_do_not_matter(model, small):
-    diagnoses = small.X.modes[0].toarray()
-    mask = np.random.default_rng(0).random(diagnoses.shape) < 0.1
+def test_single_masked_cells_are_refused_and_masked_rows_are_never_read(model, small):
+    diagnoses, generator = small.X.modes[0].toarray(), np.random.default_rng(0)
+    for cells in (diagnoses, np.ones((9, 4, 5))):
+        with pytest.raises(InputError, match="cannot leave out single masked cells"):
+            model.fit(np.ma.array(cells, mask=generator.random(cells.shape) < 0.1))
+    mask = np.repeat(generator.random((300, 1)) < 0.1, 20, axis=1)
     fits = []
-    for filling in (0, 999, np.nan):
+    for filling in (0, np.nan):
         masked = np.ma.array(np.where(mask, filling, diagnoses), mask=mask)
         fits.append(clone(model).fit(Cooccurrence.from_matrices(masked, small.X.modes[1]), small.y))
-    assert_same(fits[0], fits[1], small.X)
-    assert_same(fits[0], fits[2], small.X)
+    assert_same(*fits, small.X)
 
 
 def test_the_input_is_left_alone(model, small):

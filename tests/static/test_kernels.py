@@ -5,16 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, sparse
-from scipy.special import expit
 
-from phenoloom.core.outcome import log_losses
-from phenoloom.static import guide, kernels, mixture, poisson, steering
+from phenoloom.static import kernels, poisson
 from phenoloom.static.blocks import Patients
 from phenoloom.static.descent import descend, even_gram
 from phenoloom.static.kernels import as_factor, as_row
-from phenoloom.static.lbfgs import minimise_columns
 from phenoloom.static.passes import code_target, improve_patients
-from phenoloom.static.records import Records, mode_indicator
 
 ranks = st.sampled_from([1, 2, 7, 16, 17, 40, 50, 64, 65, 150])
 heights = st.sampled_from([1, 3, 64, 65, 131])
@@ -108,68 +104,3 @@ def test_poisson_step(random_tensor, rebuild, shape, rank):
     close(block.loadings[:, :rank], margins[0])
     close(counts[:, :rank], np.vstack(margins[1:]))
     close(loss, (dense * np.log(np.where(dense > 0, dense / model, 1))).sum())
-
-
-@pytest.mark.parametrize("rank", [3, 70])
-def test_mixture_step(small, rank):
-    block, generator = Records.of(small.X), np.random.default_rng(0)
-    codes, indicator = block.codes.toarray(), mode_indicator(small.X.shape[1:])
-    loadings, rates, scale = (generator.random(size) for size in ((300, rank), (50, rank), rank))
-    block.loadings, factor = as_factor(loadings), as_factor(rates)
-    pull, exposure, loss = mixture._step(block, factor, indicator @ factor, as_row(scale), measure=True)
-
-    loadings, observed = loadings * scale, block.recorded @ indicator
-    means = loadings @ rates.T
-    updated = loadings * ((codes / means) @ rates) / np.maximum(observed @ rates, 1e-10)
-    updated[:, 0] = 1
-    close(block.loadings[:, :rank], updated)
-    close(pull[:, :rank], (codes / means).T @ loadings)
-    close(exposure[:, :rank], block.recorded.T @ updated)
-    close(loss, (observed * means - codes * np.log(means)).sum())
-
-
-def test_guide_loss_and_gradient(small):
-    generator = np.random.default_rng(0)
-    folds, covariates = generator.integers(-1, guide.FOLDS, 300), generator.normal(size=(300, 2))
-    block = Records.of(small.X, y=small.y * 1.0, folds=folds, covariates=covariates)
-    weights, codes = generator.random((50, 3)), block.codes.toarray()
-    guide._set_features(block, as_factor(weights), as_row(np.full(3, 4.0)), np.full(3, 0.5))
-    models = generator.normal(size=(56, 60))
-    loss, gradient = guide._training_loss(block, as_factor(models))
-
-    design = np.hstack([codes, np.ones((300, 1)), np.maximum(codes @ weights - 4, 0) / 2, covariates])
-    trains, y = (folds >= 0)[:, None] & (folds[:, None] != np.arange(60) % guide.FOLDS), small.y[:, None]
-    close(loss[:60], (log_losses(design @ models, y) * trains).sum(axis=0))
-    close(gradient[:, :60], design.T @ ((expit(design @ models) - y) * trains))
-
-
-@pytest.mark.parametrize("rank", [3, 64])
-def test_steering_loss_and_gradient(small, rank):
-    generator = np.random.default_rng(0)
-    block = Records.of(small.X, risks=small.risks, covariates=generator.normal(size=(300, 1)))
-    now = steering.Steered(
-        generator.random((rank, 50)), *(generator.normal(size=size) for size in (rank, 50, 1)), intercept=-1.0
-    )
-    loss, sums, by_intercept, by_covariate = steering._disagreement(block, *now.arguments(np.full(rank, 4.0)))
-
-    codes = block.codes.toarray()
-    memberships = np.maximum(codes @ now.phenotypes.T - 4, 0)
-    log_odds = memberships @ now.coef + codes @ now.points + block.covariates @ now.covariate_coef - 1
-    errors = expit(log_odds) - small.risks
-    close(loss, log_losses(log_odds, small.risks).sum())
-    close(sums[0, :rank], errors @ memberships)
-    close(sums[1:, :rank], codes.T @ ((memberships > 0) * errors[:, None]))
-    close(sums[1:, rank], errors @ codes)
-    close(np.r_[by_intercept, by_covariate], np.r_[errors.sum(), errors @ block.covariates])
-
-
-def test_lbfgs_solves_each_column():
-    generator = np.random.default_rng(0)
-    basis, targets = generator.normal(size=(8, 20)), generator.normal(size=(8, 5))
-    hessian = basis @ basis.T
-
-    def objective(point):
-        return np.sum(point * (hessian @ point / 2 - targets), axis=0), hessian @ point - targets
-
-    curvature = np.tile(hessian.diagonal()[:, None], 5)
-    close(minimise_columns(objective, curvature, tol=1e-12), np.linalg.solve(hessian, targets))

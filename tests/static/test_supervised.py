@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 from scipy.special import expit
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import roc_auc_score
 
 from phenoloom import Cooccurrence, InputError, SupervisedCP
@@ -9,7 +10,6 @@ from phenoloom.evaluate.distinctness import overlap, relative_length
 from phenoloom.evaluate.performance import calibration_slope
 from phenoloom.evaluate.static_match import match_static
 from phenoloom.evaluate.yardstick import fit_yardstick
-from phenoloom.static import search
 from phenoloom.synthetic.static import planted_cooccurrence
 
 TRAIN, TEST = slice(4000), slice(4000, None)
@@ -28,12 +28,16 @@ def match(cohort, model):
     return match_static(cohort.components, model.components_)[2].mean()
 
 
-@pytest.mark.parametrize("shape", [{}, {"comorbidity": 1.5}, {"missing": 0.4}, {"sizes": (100, 150, 80)}])
+@pytest.mark.parametrize(
+    "shape", [{}, {"comorbidity": 1.5}, {"missing": 0.4}, {"sizes": (100, 150, 80), "codes_each": 5}]
+)
 def test_planted_phenotypes_are_recovered_without_labels(shape):
     cohort = planted_cooccurrence(**shape, seed=5)
     model = fitted(cohort.X)
-    assert match(cohort, model) > 0.9
-    assert (model.background_[-1][-3:] > 0.5).all()  # the ubiquitous drugs
+    assert match(cohort, model) > 0.93
+    assert model.components_[-1][:, -3:].max() < 0.1  # the ubiquitous drugs
+    assert model.converged_
+    assert (np.diff(model.loss_curve_) <= 1e-6).all()
 
 
 @pytest.mark.parametrize(
@@ -42,12 +46,10 @@ def test_planted_phenotypes_are_recovered_without_labels(shape):
         {},
         {"codes_each": 3, "strength": 0.25, "n_ubiquitous": 0, "noise": 0.5},
         {"outcome_rate": 0.03},
-        {"code_signal": 1.0, "signal_modes": [0]},
-        {"code_signal": 0.0},
     ],
 )
 def test_risks_rival_a_regression_on_all_codes_and_are_calibrated(shape):
-    cohort = planted_cooccurrence(12_000, **shape, seed=4)
+    cohort = planted_cooccurrence(12_000, **shape, code_signal=0.0, seed=4)
     X, y, codes = cohort.X, cohort.y, cohort.X.presence()
     risk = fitted(X[TRAIN], y[TRAIN], rank=16).predict_proba(X[TEST])[:, 1]
     rival = fit_yardstick(codes[TRAIN], y[TRAIN] * 1.0, np.arange(4000), 0).decision_function(codes[TEST])
@@ -80,15 +82,6 @@ def test_memberships_and_risks_can_be_worked_out_by_hand(small):
     )
 
 
-def test_outcome_phenotypes_appear_only_where_they_help_and_may():
-    by_codes, by_phenotypes = (planted_cooccurrence(4000, code_signal=share, seed=6) for share in (1.0, 0.0))
-    assert fitted(by_codes.X, by_codes.y).from_outcome_.sum() == 2
-    assert not fitted(by_phenotypes.X, by_phenotypes.y).from_outcome_.any()
-    model = SupervisedCP(8, max_outcome_phenotypes=0, random_state=0).fit(by_codes.X, by_codes.y)
-    assert not model.from_outcome_.any()
-    assert match(by_codes, model) > 0.9
-
-
 def test_distinctness_shortens_and_separates(cohort):
     loose, tight = (fitted(cohort.X[TRAIN], cohort.y[TRAIN], rank=20, distinctness=d) for d in (0, 1))
     assert overlap(tight.components_) < overlap(loose.components_)
@@ -112,16 +105,6 @@ def test_patients_without_drugs_are_members_by_their_diagnoses(cohort):
     memberships = model.transform(Cooccurrence.from_matrices(X.modes[0], 0 * X.modes[1]))
     for planted, found, _ in zip(*match_static(cohort.components, model.components_), strict=True):
         assert roc_auc_score(cohort.memberships[TEST, planted], memberships[:, found]) > 0.85
-
-
-def test_a_large_cohort_is_searched_on_a_sample_but_every_label_counts(cohort, monkeypatch):
-    whole = fitted(cohort.X[:9000], cohort.y[:9000], rank=10)
-    monkeypatch.setattr(search, "SAMPLE_STAYS", 1000)
-    monkeypatch.setattr(search, "_SAMPLE_STAYS_PER_CODE", 1)
-    sampled, held_out = fitted(cohort.X[:9000], cohort.y[:9000], rank=10), (cohort.X[9000:], cohort.y[9000:])
-    assert match(cohort, sampled) > 0.9
-    assert sampled.score(*held_out) > whole.score(*held_out) - 0.01
-    np.testing.assert_array_equal(np.hstack(sampled.frequencies_), np.hstack(whole.frequencies_))
 
 
 def test_covariates_enter_the_risk_in_their_own_units(cohort):
@@ -150,3 +133,70 @@ def test_unlabelled_patients_are_not_counted_as_survivors(cohort):
     y = np.where(np.arange(4000) % 2, cohort.y[TRAIN], np.nan)
     risk = fitted(cohort.X[TRAIN], y).predict_proba(cohort.X[TEST])[:, 1]
     assert risk.mean() == pytest.approx(np.nanmean(y), abs=0.02)
+
+
+@pytest.mark.parametrize("size", [2, 5, 15])
+def test_no_phenotype_is_longer_than_asked(cohort, size):
+    model = SupervisedCP(12, phenotype_size=size).fit(cohort.X[TRAIN], cohort.y[TRAIN])
+    lengths = np.count_nonzero(np.hstack(model.components_), axis=1)
+    assert min(size, 12) <= lengths.max() <= size
+
+
+def two_groups(n=6000, seed=0):
+    """A common group of codes 0 to 4 and a rarer one of 5 to 9, among codes that go with nothing."""
+    generator = np.random.default_rng(seed)
+    members = generator.random((n, 2)) < [0.3, 0.08]
+    chances = np.hstack(
+        [0.02 + np.repeat(members, 5, axis=1) * np.repeat([0.7, 0.5], 5), np.full((n, 20), 0.1)]
+    )
+    return generator.random(chances.shape) < chances, members, generator
+
+
+def test_the_outcome_decides_which_group_gets_the_place():
+    X, members, generator = two_groups()
+    y = generator.random(len(X)) < 0.03 + 0.6 * members[:, 1]
+    assert set(np.argsort(-fitted(X, rank=1).components_[0][0])[:5]) == {0, 1, 2, 3, 4}
+    assert set(np.argsort(-fitted(X, y, rank=1).components_[0][0])[:5]) == {5, 6, 7, 8, 9}
+
+
+def test_a_hospitals_habit_is_no_phenotype_where_sites_are_known():
+    X, _, generator = two_groups()
+    sites = generator.integers(0, 10, len(X))
+    X[:, 10:16] = generator.random((len(X), 6)) < np.where(sites < 4, 0.9, 0.02)[:, None]
+    pooled, within = (fitted(X, rank=2, sites=given).components_[0] for given in (None, sites.astype(str)))
+    assert pooled[:, 10:16].max() > 0.3
+    assert not within[:, 10:16].any()
+    with pytest.raises(InputError, match="sites has shape"):
+        fitted(X, sites=sites[:5])
+
+
+def test_a_missing_domain_is_not_absent_in_the_fit_or_the_risk():
+    cohort = planted_cooccurrence(8000, n_components=4, strength=0.7, code_signal=0.0, seed=2)
+    (diagnoses, drugs), y, unsent = cohort.X.modes, cohort.y, np.arange(8000) % 2 == 1
+    masked = np.ma.array(drugs.toarray(), mask=np.repeat(unsent[:, None], drugs.shape[1], axis=1))
+    X = Cooccurrence.from_matrices(diagnoses, masked)
+    model = fitted(X, y, rank=4)
+    assert match(cohort, model) > 0.9
+    with_drugs, without = model.transform(cohort.X[unsent]), model.transform(X[unsent])
+    members = cohort.memberships[unsent]
+    np.testing.assert_allclose(members.T @ without, members.T @ with_drugs, rtol=0.25)
+    assert model.predict_proba(X[unsent])[:, 1].mean() == pytest.approx(y.mean(), abs=0.015)
+
+
+def test_more_starts_never_end_higher_and_a_short_fit_says_so(cohort):
+    X, y = cohort.X[:600], cohort.y[:600]
+    one, five = (SupervisedCP(14, n_init=n, random_state=0).fit(X, y).loss_curve_[-1] for n in (1, 5))
+    assert five <= one
+    with pytest.warns(ConvergenceWarning, match="raise max_iter"):
+        assert not SupervisedCP(8, max_iter=1, tol=1e-12).fit(X).converged_
+
+
+def test_pins_keep_their_codes_and_seeds_only_start_there(cohort):
+    planted = np.flatnonzero(cohort.components[0][0])
+    stranger = int(cohort.components[0].sum(axis=0).argmin())
+    lists = [[*planted[:2].tolist(), stranger], []]
+    pinned = SupervisedCP(3, pinned=[lists]).fit(cohort.X[TRAIN]).components_
+    assert set(np.flatnonzero(pinned[0][0])) == set(lists[0])
+    assert pinned[1][0].any()
+    seeded = SupervisedCP(3, seeds=[lists]).fit(cohort.X[TRAIN]).components_
+    assert set(np.flatnonzero(seeded[0][0])) >= set(planted)

@@ -108,6 +108,12 @@ class Cohort:
         return self.stays["outcome"].to_numpy()
 
     @property
+    def sites(self) -> np.ndarray:
+        """A number for each stay's site. Stays with none share one."""
+        names = self.stays["site"].cast(pa.string()).fill_null("").combine_chunks()
+        return names.dictionary_encode().indices.to_numpy()
+
+    @property
     def patients(self) -> np.ndarray:
         """A number for each stay's patient, to group folds by."""
         return self.stays["patient_id"].combine_chunks().dictionary_encode().indices.to_numpy()

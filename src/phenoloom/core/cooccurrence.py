@@ -12,6 +12,10 @@ from phenoloom.core.ragged import as_rows, offsets_of, owners, owners_at, take_r
 
 LARGEST_COUNT = 1e12
 _TERMS_AT_ONCE = 20_000  # bounds the 64-bit copies
+_SINGLE_CELLS_MASKED = (
+    "the static models cannot leave out single masked cells: mask a patient's whole row of a domain, "
+    "or count the cells as absent with .filled(0)"
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -21,21 +25,28 @@ class Cooccurrence:
     A patient's slice is a sum of *terms* that share no cell. A term is the outer product of one row of each
     matrix in `modes`, and patient i owns the terms `offsets[i]:offsets[i + 1]`. Build one with
     `from_matrices` (one term a patient) or `from_coo` (one term a fibre).
+
+    `missing` is (patients, modes): true where the mode was not recorded, which is not the same as no codes.
     """
 
     modes: tuple[sparse.csr_array, ...]
     offsets: np.ndarray
+    missing: np.ndarray | None = None
 
     @classmethod
-    def from_matrices(cls, *matrices: Any) -> "Cooccurrence":
-        """From one (patients, codes) matrix a domain, sparse or dense. Masked cells count as not recorded."""
+    def from_matrices(cls, *matrices: Any, missing: Any = None) -> "Cooccurrence":
+        """From one (patients, codes) matrix a domain, sparse or dense.
+
+        `missing` is (patients, domains), true where a patient's domain was not recorded. A row that is masked
+        whole says the same.
+        """
         if not matrices:
             raise InputError("give at least one patients x codes matrix")
         modes = tuple(_as_counts(matrix, mode) for mode, matrix in enumerate(matrices))
         heights = [matrix.shape[0] for matrix in modes]
         if len(set(heights)) > 1:
             raise InputError(f"the matrices must have one row for each patient, but have {heights} rows")
-        return cls(modes, np.arange(heights[0] + 1))
+        return cls(modes, np.arange(heights[0] + 1), _missing_modes(missing, matrices, modes))
 
     @classmethod
     def from_coo(cls, coords: Any, values: Any, shape: Sequence[int]) -> "Cooccurrence":
@@ -77,9 +88,12 @@ class Cooccurrence:
             begin, end, _ = key.indices(len(self))
             offsets = self.offsets[begin : max(begin, end) + 1]
             modes = tuple(_run_of_rows(matrix, offsets[0], offsets[-1]) for matrix in self.modes)
-            return Cooccurrence(modes, offsets - offsets[0])
-        offsets, terms = take_rows(self.offsets, as_rows(key, len(self)))
-        return Cooccurrence(tuple(_compact(matrix[terms]) for matrix in self.modes), offsets)
+            rows, offsets = key, offsets - offsets[0]
+        else:
+            rows = as_rows(key, len(self))
+            offsets, terms = take_rows(self.offsets, rows)
+            modes = tuple(_compact(matrix[terms]) for matrix in self.modes)
+        return Cooccurrence(modes, offsets, None if self.missing is None else self.missing[rows])
 
     def squared_norms(self) -> np.ndarray:
         """The sum of the squares of each patient's cells."""
@@ -153,9 +167,34 @@ def as_cooccurrence(X: Any) -> Cooccurrence:
     if isinstance(X, list | tuple | dict):
         raise InputError("join the domains first: Cooccurrence.from_matrices(diagnoses, drugs)")
     if np.ndim(X) > 2:
-        tensor = sparse.coo_array(X if sparse.issparse(X) else np.ma.filled(X, 0))
+        tensor = sparse.coo_array(X if sparse.issparse(X) else _unmasked(X))
         return Cooccurrence.from_coo(np.column_stack(tensor.coords), tensor.data, tensor.shape)
     return Cooccurrence.from_matrices(X)
+
+
+def _unmasked(cells: Any) -> Any:
+    if np.ma.is_masked(cells):
+        raise InputError(_SINGLE_CELLS_MASKED)
+    return np.ma.getdata(cells) if np.ma.isMaskedArray(cells) else cells
+
+
+def _missing_modes(
+    missing: Any, matrices: Sequence[Any], modes: Sequence[sparse.csr_array]
+) -> np.ndarray | None:
+    shape = modes[0].shape[0], len(modes)
+    if missing is not None and np.shape(missing) != shape:
+        raise InputError(f"missing must be patients x domains, {shape}, but has shape {np.shape(missing)}")
+    missing = np.zeros(shape, dtype=bool) if missing is None else np.array(missing, dtype=bool)
+    for mode, (matrix, counts) in enumerate(zip(matrices, modes, strict=True)):
+        if np.ma.is_masked(matrix):
+            if (matrix.mask.any(axis=1) != matrix.mask.all(axis=1)).any():
+                raise InputError(_SINGLE_CELLS_MASKED)
+            missing[:, mode] |= matrix.mask[:, 0]
+        if (both := missing[:, mode] & (np.diff(counts.indptr) > 0)).any():
+            raise InputError(
+                f"patient {both.argmax()} has codes in matrix {mode}, which is marked as missing"
+            )
+    return missing if missing.any() else None
 
 
 def _compact(matrix: sparse.csr_array) -> sparse.csr_array:
@@ -214,8 +253,9 @@ def _checked_cells(coords: Any, values: Any, shape: Sequence[int]) -> tuple[np.n
     """Whole coordinates inside `shape`, and their values, without the zeros."""
     if len(shape) < 2 or not all(1 <= size < 2**31 for size in shape):
         raise InputError(f"shape must give the patients and at least one mode of codes, not {tuple(shape)}")
+    values = _unmasked(values)
     try:
-        coords, values = np.asarray(coords), np.asarray(np.ma.filled(values, 0), dtype=np.float64)
+        coords, values = np.asarray(coords), np.asarray(values, dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"coords and values must be arrays of numbers ({error})") from error
     if values.ndim != 1 or coords.shape != (len(values), len(shape)):

@@ -36,6 +36,10 @@ class PhenotypeModel(TransformerMixin, BaseEstimator):
         fitted = {name: value for name, value in vars(self).items() if _is_fitted_name(name)}
         write_model_file(path, {"model": type(self).__name__, "parameters": parameters, "fitted": fitted})
 
+    @classmethod
+    def _from_format_1(cls, parameters: dict[str, Any], fitted: dict[str, Any]) -> None:
+        """Bring the contents of a format 1 file up to date, in place."""
+
     def _generator(self) -> np.random.Generator:
         """The fit's own random numbers; NumPy's global state is never used."""
         if isinstance(self.random_state, np.random.RandomState):
@@ -62,7 +66,10 @@ def restore_model(path: str | os.PathLike[str], known: Iterable[type[PhenotypeMo
     """Read a saved model of one of the `known` classes."""
     contents = read_model_file(path)
     try:
-        model = {kind.__name__: kind for kind in known}[contents["model"]](**contents["parameters"])
+        kind = {kind.__name__: kind for kind in known}[contents["model"]]
+        if contents["format_version"] == 1:
+            kind._from_format_1(contents["parameters"], contents["fitted"])
+        model = kind(**contents["parameters"])
         model.__dict__.update(
             {name: value for name, value in contents["fitted"].items() if _is_fitted_name(name)}
         )

@@ -13,7 +13,7 @@ from scipy import sparse
 from phenoloom import __version__
 from phenoloom.core.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def write_model_file(path: str | os.PathLike[str], contents: dict[str, Any]) -> None:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy.optimize import brentq
 from scipy.special import expit, logit
 from sklearn.utils import ClassifierTags
 from sklearn.utils.validation import check_is_fitted
@@ -12,6 +13,9 @@ from phenoloom.core.errors import InputError
 # Prior variances of the log-odds that all features together explain. They do not depend on any unit.
 _PRIOR_VARIANCES = 0.02 * 3.0 ** np.arange(8)
 _SLOPE_PRECISION = 4.0  # a calibration slope is 1, give or take 0.5, until the data say otherwise
+# More stays than these hardly change a regression on a few dozen memberships.
+_ENOUGH_EVENTS, _CONTROLS_PER_EVENT, _MIN_CONTROLS = 20_000, 2, 5000
+_BINS = 1000
 _CHUNK = 65_536  # rows held in float64 at once
 
 
@@ -53,6 +57,32 @@ def assign_folds(y: np.ndarray, groups: Any, generator: np.random.Generator, n_f
     folds = np.full(len(y), -1)
     folds[known] = place[member] % n_folds
     return folds
+
+
+def sample_classes(y: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    """The labelled rows that a regression's slopes need: the rarer class, and a sample of the other."""
+    classes = [np.flatnonzero(y == label) for label in (0, 1)]
+    most = max(_CONTROLS_PER_EVENT * min(*map(len, classes), _ENOUGH_EVENTS), _MIN_CONTROLS)
+    kept = [rows if len(rows) <= most else generator.choice(rows, most, replace=False) for rows in classes]
+    return np.sort(np.concatenate(kept))
+
+
+def binned(log_odds: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mean log-odds, the outcome's rate and the number of patients, in narrow bins of log-odds."""
+    bins = ((log_odds - log_odds.min()) * (_BINS / max(np.ptp(log_odds), 1e-9))).astype(np.int64)
+    counts = np.bincount(bins)
+    filled = counts > 0
+    return (
+        np.bincount(bins, log_odds)[filled] / counts[filled],
+        np.bincount(bins, y)[filled] / counts[filled],
+        counts[filled],
+    )
+
+
+def best_intercept(log_odds: np.ndarray, y: np.ndarray, counts: np.ndarray) -> float:
+    """What to add to `binned` log-odds for the mean risk to be the outcome's rate."""
+    reach = np.abs(log_odds).max() + 50
+    return float(brentq(lambda shift: counts @ (expit(log_odds + shift) - y), -reach, reach))
 
 
 def log_losses(log_odds: np.ndarray, y: np.ndarray) -> np.ndarray:

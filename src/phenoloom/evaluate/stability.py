@@ -13,7 +13,7 @@ from phenoloom.evaluate.temporal_metrics import step_cosines
 STABLE = 0.8  # the mean similarity to its counterparts that a phenotype needs
 RECOGNISABLE = 0.5  # below this similarity a refit's phenotype is no counterpart to measure a risk with
 LOOSE = 0.05  # the mean correlation among its codes that a static phenotype needs
-SINGLE = 0.8  # the share of its squared weights that one cell of a temporal phenotype may hold
+HABIT = 0.2  # the share of its variance between sites from which a phenotype is partly their habits
 TWIN = 0.8  # the similarity from which two phenotypes of one model count as the same
 SHADOW = 0.6  # the correlation of memberships from which they do too
 
@@ -60,7 +60,7 @@ class PhenotypeSet:
         It is the weighted mean correlation between two of them, less three standard errors of chance. Refits
         can agree on a common code that goes with no other; this tells it from a real group.
         """
-        rates = presence.mean(axis=0)
+        rates = np.clip(presence.mean(axis=0), 0, 1)  # a mean of ones may round to above 1
         spread = np.sqrt(rates * (1 - rates))
         weights = self.weights.max(axis=2).astype(float) * (spread > 1e-6)
         own, pairs = (weights**2).sum(axis=1), weights.sum(axis=1) ** 2
@@ -69,12 +69,6 @@ class PhenotypeSet:
         return np.divide(
             variance - own - 3 * chance, pairs - own, out=np.zeros(len(self)), where=pairs > 1.001 * own
         )
-
-    @property
-    def single_events(self) -> np.ndarray:
-        """Whether one code on one step is nearly all of each phenotype."""
-        squares = np.square(self.weights)
-        return squares.max(axis=(1, 2)) > SINGLE * squares.sum(axis=(1, 2))
 
     @cached_property
     def twins(self) -> dict[int, int]:
@@ -90,6 +84,21 @@ def shadows(memberships: np.ndarray) -> dict[int, int]:
     centred = memberships - memberships.mean(axis=0)
     spread = np.linalg.norm(centred, axis=0)
     return _repeats(centred.T @ centred > SHADOW * np.outer(spread, spread))
+
+
+def site_shares(memberships: np.ndarray, sites: np.ndarray) -> np.ndarray:
+    """The share of each phenotype's variance that lies between sites, less what chance puts there (ω²).
+
+    NaN where there is only one site, or no site with two stays.
+    """
+    _, site, stays = np.unique(sites, return_inverse=True, return_counts=True)
+    if not 1 < len(stays) < len(site):
+        return np.full(memberships.shape[1], np.nan)
+    centred = memberships - memberships.mean(axis=0)
+    total = np.square(centred).sum(axis=0)
+    between = np.array([(np.bincount(site, column) ** 2 / stays).sum() for column in centred.T])
+    noise = (total - between) / (len(site) - len(stays))
+    return np.clip((between - (len(stays) - 1) * noise) / np.maximum(total + noise, 1e-12), 0, 1)
 
 
 def _repeats(alike: np.ndarray) -> dict[int, int]:

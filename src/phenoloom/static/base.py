@@ -204,4 +204,4 @@ def _without(X: Cooccurrence, hidden: np.ndarray) -> Cooccurrence:
     for matrix, mask in zip(modes, split_modes(hidden, X.shape[1:]), strict=True):
         matrix.data[mask[matrix.indices]] = 0
         matrix.eliminate_zeros()
-    return Cooccurrence(modes, X.offsets)
+    return Cooccurrence(modes, X.offsets, X.missing)

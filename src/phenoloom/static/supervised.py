@@ -1,55 +1,85 @@
-"""Short, distinct phenotypes whose memberships predict an outcome."""
+"""Short phenotypes of codes that occur together, whose memberships predict an outcome."""
 
-from typing import Any, Self
+import warnings
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
 
 from phenoloom.core.cooccurrence import Cooccurrence
 from phenoloom.core.errors import InputError
-from phenoloom.core.outcome import assign_folds, check_outcome
+from phenoloom.core.outcome import (
+    assign_folds,
+    best_intercept,
+    binned,
+    calibration,
+    check_outcome,
+    fit_head,
+    sample_classes,
+)
 from phenoloom.engine.workers import Workers
 from phenoloom.static.base import StaticModel
 from phenoloom.static.blocks import parts_of
 from phenoloom.static.components import heaviest_first, known_codes, split_modes, unit_rows
-from phenoloom.static.similarity import checked_similarities
+from phenoloom.static.expected_codes import expected_codes
+
+if TYPE_CHECKING:
+    from phenoloom.static.phenotype_search import PhenotypeSearch
+
+MAX_PHENOTYPE_SIZE = 1000
+_INNER_FOLDS = 5
+_EVENTS_PER_WEIGHT = 5  # with fewer, the phenotypes flatter the stays whose labels shaped them
 
 
 class SupervisedCP(StaticModel):
-    """Phenotypes as weighted code lists: learnt from which codes occur together, then steered by an outcome.
+    """Phenotypes as short, weighted lists of codes that occur together. An outcome decides which get a place.
 
-    A patient's membership is `max(0, Σ_j components_[r, j] - thresholds_[r])` over the codes j that the
-    patient has, so it can be worked out by hand and never depends on a label. Only the presence of a code
-    counts. Each phenotype has length 1 over all modes together, and may be empty in some of them.
+    This is Kim et al.'s supervised CP with the patients summed out. With C the codes' scaled covariances, and
+    c their covariances with the outcome, it minimises
+
+        Σ_{j≠k} (C - WᵀW)²_jk  +  λ (‖c - Wᵀb‖² + ρ ‖b‖²)  +  μ Σ_{r<s} Σ_j W²_rj W²_sj  +  τ ‖W‖₀
+
+    over W ≥ 0 with at most `phenotype_size` codes a row. The weights `components_` are W, each tuned to the
+    outcome within a factor of 2. A patient's membership is the sum of
+    `components_[r, j]` over the codes j that the patient has, so it can be worked out by hand and never depends
+    on a label. Only the presence of a code counts. Each phenotype has length 1 over all modes together.
 
     Parameters
     ----------
     n_components : the number of phenotypes
-    distinctness : from 0 (longer phenotypes, the best prediction) to 1 (short phenotypes that share little)
-    max_outcome_phenotypes : how many of them may gather codes for their bearing on the outcome alone, where
-        that predicts better. By default 2, and 2 more for every 40 phenotypes, but at most half
-    max_iter, tol : stop the label-free stage after this many steps, or once a step changes the
-        log-likelihood by less than `tol` for each recorded code
-    n_init : the number of starts; the most likely is kept
-    pinned, seeds : known phenotypes, each as one list of code positions a mode. A pinned one takes no other
-        code in the modes that it lists; a seeded one only starts there. They come first, pinned before seeded
+    phenotype_size : the most codes in a phenotype
+    distinctness : sets μ, from 0 (phenotypes share codes freely) to 1 (they hardly share any)
+    max_iter, tol : stop after this many sweeps, or once one lowers the objective by less than `tol` of it
+    n_init : the number of starts; the lowest objective is kept. The first start is not random
+    pinned, seeds : known phenotypes, each as one list of code positions a mode. A pinned one keeps those codes,
+        and takes no other in the modes that it lists; a seeded one only starts there. They come first
     random_state, n_jobs : the seed, and the number of threads, which never changes the result
 
     Attributes
     ----------
-    thresholds_ : (n_components,), the points at which membership begins
-    from_outcome_ : (n_components,), true where a phenotype gathers codes for their bearing on the outcome
-    background_ : one (codes,) array a mode, each code's rate apart from any phenotype
+    thresholds_ : (n_components,), subtracted from the memberships. Zero, but in model files of format 1
+    loadings_ : (n_components + 1, codes), W in units of the codes' presence; the last row is the record's length
+    fills_missing_ : whether a missing mode's codes count by their chances. True, but in model files of format 1
+    loss_curve_, n_iter_, converged_ : the objective after each sweep, their number, and whether `tol` was met
     covariate_coef_, covariate_mean_ : (covariates,), log-odds for each unit above the training mean
 
     `StaticModel` lists the other attributes.
+
+    Examples
+    --------
+    >>> from phenoloom.synthetic.static import planted_cooccurrence
+    >>> cohort = planted_cooccurrence(1000, n_components=4)
+    >>> SupervisedCP(4).fit(cohort.X, cohort.y).transform(cohort.X).shape
+    (1000, 4)
     """
 
     def __init__(
         self,
         n_components: int = 10,
         *,
+        phenotype_size: int = 15,
         distinctness: float = 0.5,
-        max_outcome_phenotypes: int | None = None,
         max_iter: int = 100,
         tol: float = 1e-4,
         n_init: int = 1,
@@ -59,8 +89,8 @@ class SupervisedCP(StaticModel):
         n_jobs: int | None = None,
     ) -> None:
         self.n_components = n_components
+        self.phenotype_size = phenotype_size
         self.distinctness = distinctness
-        self.max_outcome_phenotypes = max_outcome_phenotypes
         self.max_iter = max_iter
         self.tol = tol
         self.n_init = n_init
@@ -70,58 +100,118 @@ class SupervisedCP(StaticModel):
         self.n_jobs = n_jobs
 
     def fit(
-        self, X: Any, y: Any = None, covariates: Any = None, *, similarity: Any = None, groups: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        covariates: Any = None,
+        *,
+        similarity: Any = None,
+        groups: Any = None,
+        sites: Any = None,
     ) -> Self:
         """Learn phenotypes from a `Cooccurrence`, in which patients may lack whole modes.
 
         y : (patients,), 0, 1, or NaN for unlabelled
         covariates : (patients, covariates), such as age. They enter the risk alone; NaN counts as the mean
-        similarity : one (codes, codes) matrix or None a mode; similar codes lend each other weight
+        similarity : one (codes, codes) matrix or None a mode; similar codes count as occurring together
         groups : (patients,), equal for the stays of one person, which the inner folds then keep together
+        sites : (patients,), each one's hospital. Codes are compared within sites, to leave out their habits
         """
-        from phenoloom.static.guide import FOLDS
-        from phenoloom.static.search import Search
-
-        self._require("distinctness", at_least=0, at_most=1)
-        self._require("n_init", at_least=1, whole=True)
-        if self.max_outcome_phenotypes is not None:
-            self._require("max_outcome_phenotypes", at_least=0, whole=True)
         X = self._begin(X)
-        sizes, generator = X.shape[1:], self._generator()
-        known = known_codes(self.pinned, self.seeds, self.n_components, sizes)
-        similarities = None if similarity is None else checked_similarities(similarity, sizes)
-        columns: dict[str, np.ndarray] = {}
         if y is not None:
-            y = check_outcome(y, len(X))
-            standard, centre, spread = _standardised(_as_covariates(covariates, len(X)))
-            folds = assign_folds(y, groups, generator.spawn(1)[0], FOLDS)
-            columns = {"y": y, "folds": folds, "covariates": standard}
+            y, covariates = check_outcome(y, len(X)), _as_covariates(covariates, len(X))
         elif covariates is not None:
             raise InputError("covariates enter the risk alone, so they need an outcome: give y too")
+        generator, search = (
+            self._generator(),
+            self.search(X, similarity=similarity, groups=groups, sites=sites),
+        )
+        found = search.find(self.n_components, y, generator)
+        if not found.converged and self.tol > 0:
+            message = f"the fit still changed after {len(found.losses)} sweeps: raise max_iter or tol"
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
 
-        with Workers(self.n_jobs) as workers:
-            search = Search(workers, X, columns, known, similarities, generator, self.distinctness, self.tol)
-            search.describe(self.n_init, self.max_iter)
-            if y is None:
-                search.pair()
-            else:
-                search.follow(self._outcome_room(known.count))
-            weights = search.weights()
-
-        order = heaviest_first(weights, known.count)
-        self._set_phenotypes(split_modes(search.phenotypes[order], sizes), weights[order], search.frequencies)
-        self.thresholds_ = search.thresholds[order]
-        self.from_outcome_ = order >= len(search.mixture.rates)
-        self.rates_, self.n_iter_ = search.mixture.rates, search.mixture.n_iter
-        self.background_ = split_modes(search.mixture.background, sizes)
+        order = heaviest_first(found.gains, search.known.count)
+        components = split_modes(found.components[order], X.shape[1:])
+        self._set_phenotypes(components, found.gains[order], search.frequencies)
+        self.thresholds_, self.fills_missing_ = np.zeros(self.n_components), True
+        self.loadings_ = found.loadings[[*order, -1]]
+        self.loss_curve_, self.n_iter_ = np.array(found.losses), len(found.losses)
+        self.converged_ = found.converged
         if y is not None:
-            self._set_head(search.coef[order], search.steered.intercept)
-            self.covariate_coef_, self.covariate_mean_ = search.steered.covariate_coef / spread, centre
+            self._fit_risk(search, X, y, covariates, groups, generator)
         return self
 
-    def _outcome_room(self, n_known: int) -> int:
-        rank, most = self.n_components, self.max_outcome_phenotypes
-        return min(min(2 + 2 * (rank // 40), rank // 2) if most is None else most, rank - max(n_known, 1))
+    def search(
+        self, X: Cooccurrence, *, similarity: Any = None, groups: Any = None, sites: Any = None
+    ) -> "PhenotypeSearch":
+        """Count the pairs of X once. The result finds the phenotypes of any rank up to ours, for any outcome."""
+        from phenoloom.static.phenotype_search import PhenotypeSearch, SearchSettings
+
+        self._require("phenotype_size", at_least=2, at_most=MAX_PHENOTYPE_SIZE, whole=True)
+        self._require("distinctness", at_least=0, at_most=1)
+        self._require("n_init", at_least=1, whole=True)
+        settings = SearchSettings(
+            self.phenotype_size, self.distinctness, self.n_init, self.max_iter, self.tol
+        )
+        if groups is not None and np.shape(groups) != (len(X),):
+            raise InputError(f"groups has shape {np.shape(groups)}, but there are {len(X):,} patients")
+        known = known_codes(self.pinned, self.seeds, self.n_components, X.shape[1:])
+        with Workers(self.n_jobs) as workers:
+            return PhenotypeSearch(workers, X, settings, known, similarity, groups, sites)
+
+    @classmethod
+    def _from_format_1(cls, parameters: dict[str, Any], fitted: dict[str, Any]) -> None:
+        # Those models counted a missing mode as absent. They have no loadings, so their weights stand in.
+        del parameters["max_outcome_phenotypes"]
+        rates = np.concatenate(fitted["frequencies_"])
+        loadings = np.hstack(fitted["components_"]) * np.sqrt(rates * (1 - rates))
+        fitted |= {"loadings_": np.vstack([loadings, 0 * rates]), "fills_missing_": False}
+
+    def _fit_risk(
+        self,
+        search: "PhenotypeSearch",
+        X: Cooccurrence,
+        y: np.ndarray,
+        covariates: np.ndarray,
+        groups: Any,
+        generator: np.random.Generator,
+    ) -> None:
+        """A logistic regression on memberships and covariates, calibrated on stays that did not shape it."""
+        known = ~np.isnan(covariates)
+        self.covariate_mean_ = np.nansum(covariates, axis=0) / np.maximum(known.sum(axis=0), 1)
+        centred = np.where(known, covariates - self.covariate_mean_, 0)
+        rows, rank = sample_classes(y, generator), self.n_components
+        hidden = _hidden_codes(X.missing, X.shape[1:])
+        sample = (
+            search.presence[rows],
+            _hidden_codes(None if X.missing is None else X.missing[rows], X.shape[1:]),
+        )
+
+        def regress(
+            components: np.ndarray, loadings: np.ndarray, labels: np.ndarray
+        ) -> tuple[np.ndarray, np.ndarray, float]:
+            """The coefficients, what they add to every stay's log-odds, and the intercept."""
+            points = _points(*sample, components, loadings, search.frequencies)
+            coef, intercept = fit_head(np.hstack([points, centred[rows]]), labels[rows])
+            joined = _points(
+                search.presence, hidden, (coef[:rank] @ components)[None], loadings, search.frequencies
+            )
+            return coef, joined[:, 0] + centred @ coef[rank:], intercept
+
+        coef, log_odds, intercept = regress(np.hstack(self.components_), self.loadings_, y)
+        held_out, labelled = log_odds + intercept, ~np.isnan(y)
+        n_events = min(np.sum(y == 1), np.sum(y == 0))
+        if 2 * _INNER_FOLDS <= n_events < _EVENTS_PER_WEIGHT * np.count_nonzero(self.loadings_[:-1]):
+            folds = assign_folds(y, groups, generator, _INNER_FOLDS)
+            for fold in range(_INNER_FOLDS):
+                seen = np.where(folds == fold, np.nan, y)
+                if 0 in seen and 1 in seen:
+                    _, refit, intercept = regress(*search.find(rank, seen, generator)[:2], seen)
+                    held_out[folds == fold] = (refit + intercept)[folds == fold]
+        slope = calibration(*binned(held_out[labelled], y[labelled]))[0]
+        self._set_head(slope * coef[:rank], best_intercept(*binned(slope * log_odds[labelled], y[labelled])))
+        self.covariate_coef_ = slope * coef[rank:]
 
     def decision_function(self, X: Any, covariates: Any = None) -> np.ndarray:  # type: ignore[override]
         """The log-odds of the outcome: (patients,). A model fitted with covariates needs them here too."""
@@ -139,8 +229,10 @@ class SupervisedCP(StaticModel):
         return super().predict_proba(X, covariates=covariates)
 
     def _memberships(self, workers: Workers, X: Cooccurrence) -> np.ndarray:
-        weights = np.ascontiguousarray(np.hstack(self.components_).T)
-        return np.vstack(workers.map(_block_memberships, parts_of(X), weights, self.thresholds_))
+        model = np.hstack(self.components_), self.loadings_, np.concatenate(self.frequencies_)
+        points = np.vstack(workers.map(_block_points, parts_of(X), self.fills_missing_, *model))
+        points -= self.thresholds_
+        return np.maximum(points, 0, out=points)
 
     def _tensor_components(self) -> list[np.ndarray]:
         # A phenotype that is silent on a mode leaves that mode's codes at their usual frequencies.
@@ -151,15 +243,36 @@ class SupervisedCP(StaticModel):
         ]
 
     def _expected(self, workers: Workers, visible: Cooccurrence, hidden: np.ndarray) -> np.ndarray:
-        from phenoloom.static.mixture import expected_counts
-        from phenoloom.static.records import Records, mode_indicator
-
-        shared = self.rates_, np.concatenate(self.background_), mode_indicator(visible.shape[1:]), hidden
-        return np.vstack(workers.map(expected_counts, [*map(Records.of, parts_of(visible))], *shared))
+        rates = np.concatenate(self.frequencies_)
+        return expected_codes(visible.presence(), hidden, np.flatnonzero(hidden), self.loadings_, rates)
 
 
-def _block_memberships(X: Cooccurrence, weights: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
-    return np.maximum(X.presence() @ weights - thresholds, 0)
+def _hidden_codes(missing: np.ndarray | None, sizes: tuple[int, ...]) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each pattern of missing modes, its stays and a mask of its codes."""
+    if missing is None:
+        return []
+    patterns = np.unique(missing[missing.any(axis=1)], axis=0)
+    return [(np.flatnonzero((missing == each).all(axis=1)), np.repeat(each, sizes)) for each in patterns]
+
+
+def _points(
+    presence: sparse.csr_array,
+    hidden: list[tuple[np.ndarray, np.ndarray]],
+    components: np.ndarray,
+    loadings: np.ndarray,
+    rates: np.ndarray,
+) -> np.ndarray:
+    """The sums of each stay's weights. A code that is missing adds its weight times its chance."""
+    points = presence @ np.ascontiguousarray(components.T)
+    for stays, codes in hidden:
+        wanted = np.flatnonzero(codes & components.any(axis=0))
+        chances = expected_codes(presence[stays], codes, wanted, loadings, rates)
+        points[stays] += np.einsum("ij,rj->ir", chances, components[:, wanted])
+    return points
+
+
+def _block_points(X: Cooccurrence, fills_missing: bool, *model: np.ndarray) -> np.ndarray:
+    return _points(X.presence(), _hidden_codes(X.missing if fills_missing else None, X.shape[1:]), *model)
 
 
 def _as_covariates(covariates: Any, n_patients: int) -> np.ndarray:
@@ -176,12 +289,3 @@ def _as_covariates(covariates: Any, n_patients: int) -> np.ndarray:
         patient, column = np.argwhere(np.isinf(table))[0]
         raise InputError(f"covariate {column} of patient {patient} is infinite")
     return table
-
-
-def _standardised(table: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The table with mean 0 and spread 1, and what they were. A constant column has an infinite spread."""
-    centre = np.nansum(table, axis=0) / np.maximum((~np.isnan(table)).sum(axis=0), 1)
-    centred = np.nan_to_num(table - centre)
-    spread = centred.std(axis=0)
-    spread[spread <= 1e-12 * np.abs(centre)] = np.inf
-    return centred / spread, centre, spread

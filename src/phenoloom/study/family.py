@@ -1,13 +1,14 @@
 """What a study asks of a kind of model, so that its steps are written once."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.vocabulary import Vocabulary
+from phenoloom.evaluate.rank_choice import Halves, Trial
 from phenoloom.study.settings import Settings
 
 if TYPE_CHECKING:
@@ -48,6 +49,13 @@ class Family(ABC):
     def trial_estimator(self, settings: Settings) -> Any:
         """The estimator by which a rank or a window is judged."""
         return self.estimator(settings)
+
+    def judge(
+        self, cohort: Cohort, vocabulary: Vocabulary, settings: Settings
+    ) -> Callable[[Settings], Trial]:
+        """What tries the rank and the window of any settings, on two halves of these stays."""
+        halves = Halves(self.tensor(cohort, vocabulary), cohort.patients, self.weights, settings.seed)
+        return lambda sized: halves.trial(self.trial_estimator(sized))
 
     def outcome_lists(self, model: Any) -> np.ndarray | bool:
         """Which phenotypes are lists of signs of risk. Only model files of format 1 hold any."""

@@ -12,7 +12,7 @@ from phenoloom.core.errors import InputError
 from phenoloom.core.vocabulary import Vocabulary
 from phenoloom.evaluate.folds import sample_patients
 from phenoloom.evaluate.performance import has_both_classes, sampling_shift
-from phenoloom.evaluate.rank_choice import Choice, Halves, Trial, choose_rank, choose_window
+from phenoloom.evaluate.rank_choice import Choice, Trial, choose_rank, choose_window
 from phenoloom.prepare.tensors import learn_vocabulary
 from phenoloom.study.families import FAMILIES
 from phenoloom.study.models import StudyModel
@@ -66,12 +66,12 @@ def choose_sizes(
     if cohort.patients.max() < 19:
         raise InputError("`auto` needs at least 20 patients; give --rank and --window as numbers")
     family, vocabulary = FAMILIES[settings.model], learn_vocabulary(cohort)
-    halves = Halves(family.tensor(cohort, vocabulary), cohort.patients, family.weights, settings.seed)
+    judge = family.judge(cohort, vocabulary, settings)
     most = min(len(vocabulary), len(cohort) // 10)
 
     def trial(window: Any, rank: Any) -> Trial:
         progress(f"Trying rank {rank}" + f", window {window}" * (settings.window == "auto"), 0.5)
-        return halves.trial(family.trial_estimator(replace(settings, rank=rank, window=window)))
+        return judge(replace(settings, rank=rank, window=window))
 
     @cache
     def ranks(window: Any) -> Choice:

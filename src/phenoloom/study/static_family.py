@@ -1,12 +1,17 @@
 """How a study uses the static models."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.special import expit
 
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.vocabulary import Vocabulary
-from phenoloom.evaluate.folds import sample_patients
+from phenoloom.evaluate.folds import patient_folds, sample_patients
+from phenoloom.evaluate.rank_choice import LADDER, Trial
+from phenoloom.evaluate.stability import match_weights
 from phenoloom.prepare import tensors
 from phenoloom.study.family import Family
 from phenoloom.study.settings import Settings
@@ -15,12 +20,12 @@ _STAYS_FOR_SIMILARITY = 20_000
 
 
 class Static(Family):
-    largest_typical = np.inf
-
     def tensor(self, cohort: Cohort, vocabulary: Vocabulary) -> Any:
         from phenoloom.core.cooccurrence import Cooccurrence
 
-        return Cooccurrence.from_matrices(*tensors.to_matrices(cohort, vocabulary).values())
+        matrices = tensors.to_matrices(cohort, vocabulary)
+        missing = np.column_stack([cohort.unsent(domain) for domain in matrices])
+        return Cooccurrence.from_matrices(*matrices.values(), missing=missing)
 
     def estimator(self, settings: Settings) -> Any:
         from phenoloom import static
@@ -29,20 +34,47 @@ class Static(Family):
         return kinds[settings.estimator or "supervised"](**settings.estimator_parameters())
 
     def fit_inputs(self, cohort: Cohort, vocabulary: Vocabulary, settings: Settings) -> dict[str, Any]:
+        inputs = (
+            {"sites": cohort.sites, "groups": cohort.patients} if settings.estimator == "supervised" else {}
+        )
         if not settings.similarity or settings.mu == 0:
-            return {}
+            return inputs
         from phenoloom.static.similarity import code_similarities
 
         sizes = [len(positions) for positions in vocabulary.by_domain().values()]
         sample = cohort.take(sample_patients(cohort.patients, _STAYS_FOR_SIMILARITY, settings.seed))
         sequences = tensors.code_sequences(sample, vocabulary)
-        return {"similarity": code_similarities(*sequences, sizes, settings.seed)}
+        return inputs | {"similarity": code_similarities(*sequences, sizes, settings.seed)}
 
     def weights(self, model: Any) -> np.ndarray:
         return np.hstack(model.components_)[:, :, None]
 
-    def distinctiveness(self, model: Any) -> np.ndarray:
-        return np.ones(sum(rows.shape[1] for rows in model.components_))
+    def judge(
+        self, cohort: Cohort, vocabulary: Vocabulary, settings: Settings
+    ) -> Callable[[Settings], Trial]:
+        """`SupervisedCP` counts each half's pairs once, and is judged on those of the other half."""
+        if settings.estimator != "supervised":
+            return super().judge(cohort, vocabulary, settings)
+        largest = self.estimator(replace(settings, rank=LADDER[-1]))
+        halves = [cohort.take(fold.train) for fold in patient_folds(cohort.patients, None, 2, settings.seed)]
+        searches = [
+            largest.search(self.tensor(half, vocabulary), **self.fit_inputs(half, vocabulary, settings))
+            for half in halves
+        ]
+
+        def trial(sized: Settings) -> Trial:
+            generator = np.random.default_rng(settings.seed)
+            found = [
+                search.find(sized.rank, half.outcome, generator)
+                for search, half in zip(searches, halves, strict=True)
+            ]
+            strengths = [
+                other.strengths(own.loadings).sum() for own, other in zip(found, searches[::-1], strict=True)
+            ]
+            similarities = match_weights(*(each.components[:, :, None] for each in found))[2]
+            return Trial(-float(np.mean(strengths)), float(similarities.mean()))
+
+        return trial
 
     def risk(self, model: Any, X: Any, memberships: np.ndarray) -> np.ndarray:
-        return model.predict_proba(X)[:, 1]
+        return expit(memberships @ model.coef_ + model.intercept_)

@@ -1,0 +1,157 @@
+"""How often two codes occur in one stay, and the covariances that follow. One pass gives all that a fit needs."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from phenoloom.core.cooccurrence import Cooccurrence
+from phenoloom.core.errors import InputError
+from phenoloom.engine.jit import kernel
+from phenoloom.engine.workers import Workers
+
+MIN_SITE_STAYS = 3  # centring a smaller site on itself would use up most of its stays, so these are pooled
+MAX_SITES = 1000  # the smaller ones beyond are pooled too
+_PAIRS_PER_BLOCK = 200_000_000  # a block returns every pair's count, which its own work must outweigh
+
+
+@dataclass(frozen=True)
+class Strata:
+    """Stays that share a site and the modes that are recorded. Codes are compared within strata only."""
+
+    of_stay: np.ndarray  # (stays,)
+    recorded: np.ndarray  # (strata, modes), boolean
+
+    @classmethod
+    def of(cls, X: Cooccurrence, sites: Any = None) -> "Strata":
+        keys = np.zeros(len(X), dtype=np.int64) if sites is None else _site_numbers(sites, len(X))
+        if X.missing is None:
+            return cls(keys, np.ones((keys.max() + 1, len(X.modes)), dtype=bool))
+        for missing in X.missing.T:
+            _, first, keys = np.unique(2 * keys + missing, return_index=True, return_inverse=True)
+        return cls(keys, ~X.missing[first])
+
+    def centred(self, values: np.ndarray) -> np.ndarray:
+        """Each stay's value less its stratum's mean; 0 in place of NaN."""
+        known = ~np.isnan(values)
+        totals = np.bincount(self.of_stay, np.where(known, values, 0))
+        means = totals / np.maximum(np.bincount(self.of_stay, known), 1)
+        return np.where(known, values - means[self.of_stay], 0)
+
+    def degrees_of_freedom(self, stays: np.ndarray) -> np.ndarray:
+        """(modes, modes): the stays that have both recorded, less one for each of their strata."""
+        return np.maximum((self.recorded.T * np.maximum(stays - 1, 0)) @ self.recorded, 1)
+
+
+def _site_numbers(sites: Any, n_stays: int) -> np.ndarray:
+    if np.shape(sites) != (n_stays,):
+        raise InputError(f"sites has shape {np.shape(sites)}, but there are {n_stays:,} patients")
+    names = np.asarray(sites)
+    _, site, stays = np.unique(
+        names.astype(str) if names.dtype == object else names, return_inverse=True, return_counts=True
+    )
+    apart = (stays >= MIN_SITE_STAYS) & (np.argsort(np.argsort(-stays, kind="stable")) < MAX_SITES)
+    return np.unique(np.where(apart, np.arange(len(stays)), -1), return_inverse=True)[1][site]
+
+
+@dataclass(frozen=True)
+class PairCounts:
+    """Counts of stays, over the `codes` that a fit may use. Those of two cohorts add up."""
+
+    codes: np.ndarray  # positions with the modes side by side, the most frequent first
+    modes: np.ndarray  # of each of these codes
+    pairs: np.ndarray  # the lower triangle of (codes, codes), row after row, without the diagonal
+    singles: np.ndarray  # (strata, codes)
+    stays: np.ndarray  # (strata,)
+    strata: Strata
+
+    @classmethod
+    def count(
+        cls,
+        workers: Workers,
+        presence: sparse.csr_array,
+        codes: np.ndarray,
+        modes: np.ndarray,
+        strata: Strata,
+    ) -> "PairCounts":
+        """`presence` is a 0/1 (stays, all codes) matrix, and `modes` gives the mode of each of its columns."""
+        place = np.full(presence.shape[1], -1, dtype=np.int32)
+        place[codes] = np.arange(len(codes))
+
+        def block(rows: slice) -> tuple[np.ndarray, ...]:
+            offsets = presence.indptr[rows.start : rows.stop + 1]
+            return offsets - offsets[0], presence.indices[offsets[0] : offsets[-1]], strata.of_stay[rows]
+
+        held = workers.hold(_equal_work(presence.indptr), block)
+        pairs, singles = workers.sum(_count_block, held, place, len(codes), len(strata.recorded))
+        return cls(codes, modes[codes], pairs, singles, np.bincount(strata.of_stay), strata)
+
+    @property
+    def recorded_stays(self) -> np.ndarray:
+        """For each code, the stays whose record has its mode."""
+        return (self.stays @ self.strata.recorded)[self.modes]
+
+    def covariances(self) -> np.ndarray:
+        """(codes, codes) within strata, in float32. Each pair is taken over the stays that record both."""
+        spread = (self.singles / np.sqrt(self.stays)[:, None]).astype(np.float32)
+        matrix = np.dot(spread.T, spread)
+        per_stay = 1 / self.strata.degrees_of_freedom(self.stays)
+        _subtract_from_counts(matrix, self.pairs, self.singles.sum(axis=0), self.modes, per_stay)
+        return matrix
+
+
+def _equal_work(offsets: np.ndarray) -> list[slice]:
+    """Runs of stays with about as many pairs, in an even number so that two threads finish together."""
+    work = np.r_[0, np.cumsum((np.diff(offsets) + 2.0) ** 2 / 2)]
+    cuts = np.searchsorted(work, np.linspace(0, work[-1], 3 + 2 * int(work[-1] / 2 // _PAIRS_PER_BLOCK)))
+    return [slice(begin, end) for begin, end in pairwise(np.unique(cuts).tolist())]
+
+
+def _count_block(
+    block: tuple[np.ndarray, ...], place: np.ndarray, n_codes: int, n_strata: int
+) -> tuple[np.ndarray, np.ndarray]:
+    pairs = np.zeros(n_codes * (n_codes - 1) // 2, dtype=np.int32)
+    singles = np.zeros((n_strata, n_codes), dtype=np.int32)
+    offsets, codes, strata = block
+    _count(offsets, codes, strata, place, np.empty(n_codes, dtype=np.int64), pairs, singles)
+    return pairs, singles
+
+
+@kernel
+def _count(
+    offsets: np.ndarray,
+    codes: np.ndarray,
+    strata: np.ndarray,
+    place: np.ndarray,
+    own: np.ndarray,
+    pairs: np.ndarray,
+    singles: np.ndarray,
+) -> None:
+    for stay in range(len(strata)):
+        n = 0
+        for entry in range(offsets[stay], offsets[stay + 1]):
+            code = place[codes[entry]]
+            if code < 0:
+                continue
+            singles[strata[stay], code] += 1
+            for earlier in range(n):
+                high, low = max(code, own[earlier]), min(code, own[earlier])
+                pairs[np.uint64((high * (high - 1) >> 1) + low)] += 1
+            own[n] = code
+            n += 1
+
+
+@kernel
+def _subtract_from_counts(
+    chance: np.ndarray, pairs: np.ndarray, singles: np.ndarray, modes: np.ndarray, per_stay: np.ndarray
+) -> None:
+    """Turn the counts that chance would give into covariances, in place."""
+    entry = 0
+    for high in range(len(singles)):
+        for low in range(high):
+            value = (pairs[entry] - chance[high, low]) * per_stay[modes[high], modes[low]]
+            chance[high, low] = chance[low, high] = value
+            entry += 1
+        chance[high, high] = (singles[high] - chance[high, high]) * per_stay[modes[high], modes[high]]

@@ -1,0 +1,115 @@
+"""One cohort's pair counts, and the phenotypes that they give at any rank and for any outcome."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from phenoloom.core.cooccurrence import Cooccurrence
+from phenoloom.engine.threads import one_blas_thread
+from phenoloom.engine.workers import Workers
+from phenoloom.static.associations import Associations, outcome_column
+from phenoloom.static.components import KnownCodes, unit_rows
+from phenoloom.static.pair_counts import PairCounts, Strata
+from phenoloom.static.similarity import checked_similarities, normalised_cut
+from phenoloom.static.symmetric_nmf import BARRED, FREE, PINNED, Penalties, Solver
+
+# Pairs are counted among the most frequent codes: twice as many as the phenotypes can hold, within these
+# bounds. A rarer code's scaled covariances are too small to win a place.
+MIN_COUNTED_CODES, MAX_COUNTED_CODES = 1000, 4000
+MAX_OVERLAP_PENALTY = 16.0  # μ at a distinctness of 1. It falls to 1 at the default, and to 0 at 0
+# A weight is W times the code's scale to this power. 0 would follow its correlation with the phenotype, which
+# favours rare codes, and -1 its chance in a member, which favours common ones.
+RARITY = -0.5
+MIN_CODE_GAIN = 0.012  # τ, beyond chance: a code that adds less is only more to read
+
+
+class SearchSettings(NamedTuple):
+    phenotype_size: int
+    distinctness: float
+    n_init: int
+    max_iter: int
+    tol: float
+
+
+class Found(NamedTuple):
+    """Phenotypes over all codes. `SupervisedCP` explains the fields, where they end in an underscore."""
+
+    components: np.ndarray
+    loadings: np.ndarray
+    gains: np.ndarray
+    losses: list[float]
+    converged: bool
+
+
+class PhenotypeSearch:
+    """Only the constructor counts pairs. `known` has a row for each place that may be asked for."""
+
+    def __init__(
+        self,
+        workers: Workers,
+        X: Cooccurrence,
+        settings: SearchSettings,
+        known: KnownCodes,
+        similarity: Any = None,
+        groups: Any = None,
+        sites: Any = None,
+    ) -> None:
+        self.settings, self.known, self.presence = settings, known, X.presence()
+        sizes = X.shape[1:]
+        modes, stays = np.repeat(np.arange(len(sizes)), sizes), np.zeros(sum(sizes), dtype=np.int64)
+        np.add.at(stays, self.presence.indices, 1)
+        recorded = np.full(len(sizes), len(X)) - (0 if X.missing is None else X.missing.sum(axis=0))
+        self.frequencies = stays / np.maximum(recorded, 1)[modes]
+
+        most = np.clip(2 * len(known.listed) * settings.phenotype_size, MIN_COUNTED_CODES, MAX_COUNTED_CODES)
+        by_frequency = np.argsort(-stays, kind="stable")[: np.count_nonzero(stays)]
+        codes = by_frequency[(np.arange(len(by_frequency)) < most) | known.listed.any(axis=0)[by_frequency]]
+        self.counts = PairCounts.count(workers, self.presence, codes, modes, Strata.of(X, sites))
+        self.associations = Associations.of(self.counts, len(X) if groups is None else len(np.unique(groups)))
+        self._pairs = self.associations.pairs
+        if similarity is not None:
+            alike = sparse.block_diag([*map(normalised_cut, checked_similarities(similarity, sizes))], "csr")
+            self._pairs = self._pairs + alike[codes][:, codes].astype(np.float32).toarray()
+            np.fill_diagonal(self._pairs, 0)
+
+    def find(self, rank: int, y: np.ndarray | None, generator: np.random.Generator) -> Found:
+        """The best of the starts. `y` is 0, 1 or NaN for each stay that was counted."""
+        size, distinctness, n_init, max_iter, tol = self.settings
+        associations, codes = self.associations, self.counts.codes
+        outcome = outcome_column(associations, self.counts, self.presence, y)
+        penalties = Penalties(
+            size, MAX_OVERLAP_PENALTY * distinctness**4, MIN_CODE_GAIN + associations.chance_gain
+        )
+        roles = np.select([self.known.pinned, self.known.allowed], [PINNED, FREE], BARRED)[: self.known.count]
+        starts = []
+        with one_blas_thread():
+            for start in range(n_init):
+                solver = Solver(self._pairs, outcome, penalties)
+                for listed, own_roles in zip(self.known.listed, roles, strict=False):
+                    solver.place_known(np.flatnonzero(listed[codes]), own_roles[codes].astype(np.int8))
+                solver.place_best(rank, generator if start else None)
+                starts.append(solver.refine(max_iter, tol))
+        best = min(starts, key=lambda factors: factors.losses[-1])
+
+        components, loadings = (
+            np.zeros((rank, len(self.frequencies))),
+            np.zeros((rank + 1, len(self.frequencies))),
+        )
+        weights = associations.tuned(best.loadings * associations.scale ** (RARITY - 1), outcome)
+        components[:, codes] = unit_rows(weights * associations.scale)
+        loadings[:, codes] = np.vstack([best.loadings, associations.length_loadings]) / associations.scale
+        gains = np.where(components.any(axis=1), np.maximum(best.gains, 1e-9), 0)
+        return Found(components, loadings, gains, best.losses, best.converged)
+
+    def strengths(self, loadings: np.ndarray) -> np.ndarray:
+        """How much of these stays' associations each phenotype of another fit explains, beside the others.
+
+        It is the root of what the squared error would rise by without the phenotype, and negative if it fell.
+        """
+        W = loadings[:-1, self.counts.codes] * self.associations.scale
+        used = np.flatnonzero(W.any(axis=0))
+        W, squares = W[:, used], W[:, used] ** 2
+        residual = self.associations.pairs[np.ix_(used, used)] - W.T @ W + np.diag(squares.sum(axis=0))
+        gains = 2 * (W @ residual * W).sum(axis=1) + squares.sum(axis=1) ** 2 - (squares**2).sum(axis=1)
+        return np.sign(gains) * np.sqrt(np.abs(gains))
