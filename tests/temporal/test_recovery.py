@@ -131,4 +131,4 @@ def test_unseen_cells_are_predicted_better_than_by_plain_rules():
     model = SWoTTeD(4, background=True, random_state=0).fit(X[:400])
     for score in (forecast_scores, hidden_cell_scores):
         losses = {rule: scores["log_loss"] for rule, scores in score(model, X[:400], X[400:]).items()}
-        assert losses["model"] < 0.7 * min(losses["base_rate"], losses["last_step"])
+        assert losses["model"] < 0.7 * min(loss for rule, loss in losses.items() if rule != "model")

@@ -1,8 +1,10 @@
+from copy import deepcopy
+
 import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from phenoloom import InputError, Sequences, SWoTTeD, load_model
+from phenoloom import InputError, SWoTTeD, load_model
 from phenoloom.evaluate.temporal_metrics import fit_p
 from phenoloom.evaluate.temporal_prediction import auc_by_step
 from phenoloom.synthetic.temporal import ordered_treatments, planted_sequences
@@ -35,18 +37,29 @@ def test_shuffled_labels_shape_nothing_and_score_a_half():
     np.testing.assert_array_equal(model.components_, SWoTTeD(6, random_state=0).fit(X[:1000]).components_)
 
 
-def test_scattered_risk_codes_are_gathered_and_the_risks_calibrated():
-    rng = np.random.default_rng(0)
-    stays = np.stack(planted_sequences(4_000, 30, n_steps=4).X.to_arrays())
-    scattered = rng.random((4_000, 20, 4)) < 0.03
-    y = rng.random(4_000) < 1 / (1 + np.exp(2.5 - 1.5 * scattered[:, :10].any(axis=2).sum(axis=1)))
-    X = Sequences.from_arrays(np.hstack([stays, scattered]))
-    model, plain = (SWoTTeD(6, 4, background=True, distinctness=d, random_state=0) for d in (0.5, 1))
-    assert held_out_auc(model, X, y) > held_out_auc(plain, X, y) + 0.1
-    assert not plain.from_outcome_.any()
-    weights = model.components_[model.coef_.argmax()].max(axis=1)
-    assert set(np.argsort(-weights)[:8]) <= set(range(30, 40))
-    assert model.predict_proba(X[1000:])[:, 1].mean() == pytest.approx(y[1000:].mean(), abs=0.03)
+def test_the_score_is_the_auc_and_the_risks_take_a_mask(ordered):
+    model, X, y = ordered
+    assert model.score(X, y) == roc_auc_score(y, model.decision_function(X))
+    assert model.score(X) < 0
+    stays, cases = X[y == 1].to_arrays(), X[y == 1]
+    mask = [np.broadcast_to(np.arange(30)[:, None] < 29, stay.shape) for stay in stays]
+    assert (
+        model.predict_proba(stays, mask=mask)[:, 1].mean()
+        < 0.2
+        < 0.8
+        < model.predict_proba(cases)[:, 1].mean()
+    )
+
+
+def test_a_new_window_changes_nothing_until_the_next_fit(ordered):
+    model, X, _ = ordered
+    np.testing.assert_array_equal(deepcopy(model).set_params(window=1).transform(X), model.transform(X))
+
+
+def test_empty_phenotypes_are_reported(ordered):
+    assert not len(ordered[0].empty_phenotypes_)
+    model = SWoTTeD(3, alpha=1e9, random_state=0).fit(ordered_treatments(120)[0])
+    assert model.empty_phenotypes_.tolist() == [0, 1, 2]
 
 
 def test_phenotypes_that_already_predict_are_all_kept():

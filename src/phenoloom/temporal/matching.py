@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from phenoloom.core.sequences import Sequences
-from phenoloom.engine.jit import inlined, kernel
-from phenoloom.engine.lanes import LANES, load, maximum, padded, spread, store, where
+from phenoloom.engine.jit import kernel
 from phenoloom.temporal.layout import Layout
+from phenoloom.temporal.phenotypes import Entries, Phenotypes
 
 
 class Matches(NamedTuple):
@@ -21,22 +21,10 @@ class Matches(NamedTuple):
     places: np.ndarray
 
 
-class _Record(NamedTuple):
-    """The fields of a `Sequences`, and for each (variant, step of a phenotype) the place at which it meets step 0."""
-
-    offsets: np.ndarray
-    codes: np.ndarray
-    steps: np.ndarray
-    values: np.ndarray
-    lengths: np.ndarray
-    reach: np.ndarray
-
-
-def best_matches(X: Sequences, layout: Layout, weights: np.ndarray) -> Matches:
-    """`weights` is (codes, window, phenotypes). A window may overhang either end of the stay."""
-    if not weights.shape[2]:
-        return Matches(*np.zeros((2, len(X), 0), dtype=np.float32))
-    return Matches(*(part[:, : weights.shape[2]] for part in _match(_record(X, layout), _in_lanes(weights))))
+def best_matches(X: Sequences, layout: Layout, components: np.ndarray) -> Matches:
+    """`components` is (phenotypes, codes, window). A window may overhang either end of the stay."""
+    entries = Phenotypes.from_dense(layout, components, np.zeros(X.n_codes)).entries
+    return Matches(*_match(X.offsets, X.codes, X.steps, X.values, X.lengths, entries))
 
 
 def matched_steps(layout: Layout, places: np.ndarray) -> np.ndarray:
@@ -45,70 +33,39 @@ def matched_steps(layout: Layout, places: np.ndarray) -> np.ndarray:
     return starts[:, None] - (layout.span - 1) + layout.lags[variants]
 
 
-def _record(X: Sequences, layout: Layout) -> _Record:
-    reach = (layout.span - 1 - layout.lags) * layout.variants + np.arange(layout.variants)[:, None]
-    return _Record(X.offsets, X.codes, X.steps, X.values, X.lengths, reach)
-
-
-def _in_lanes(array: np.ndarray) -> np.ndarray:
-    wide = np.zeros((*array.shape[:-1], padded(array.shape[-1])), dtype=np.float32)
-    wide[..., : array.shape[-1]] = array
-    return wide
-
-
-@inlined
-def _end_of_code(record: _Record, stay: int, begin: int) -> int:
-    end = begin + 1
-    while end < record.offsets[stay + 1] and record.codes[end] == record.codes[begin]:
-        end += 1
-    return end
-
-
 @kernel
-def _match(record: _Record, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    variants, width = len(record.reach), weights.shape[2]
-    scores = np.empty((len(record.lengths), width), dtype=np.float32)
-    places = np.empty_like(scores)
-    overhang = record.reach.max() + 1 - variants
-    sums = np.zeros((record.lengths.max() * variants + overhang) * LANES, dtype=np.float32)
-    counted = np.zeros_like(sums)  # what the current code has added to each place
-    for stay in range(len(scores)):
-        for first in range(0, width, LANES):
-            begin = record.offsets[stay]
-            while begin < record.offsets[stay + 1]:
-                end = _end_of_code(record, stay, begin)
-                _add_code(record, begin, end, weights, first, sums, counted)
-                begin = end
-            best = best_place = spread(0)
-            for variant in range(variants):  # a tie goes to the window without a gap, then to the earliest
-                for place in range(variant, record.lengths[stay] * variants + overhang, variants):
-                    score = load(sums, place * LANES)
-                    best, best_place = maximum(score, best), where(score > best, place, best_place)
-                    store(sums, place * LANES, 0)
-            store(scores, stay * width + first, best)
-            store(places, stay * width + first, best_place)
+def _match(
+    offsets: np.ndarray,
+    codes: np.ndarray,
+    steps: np.ndarray,
+    values: np.ndarray,
+    lengths: np.ndarray,
+    entries: Entries,
+) -> tuple[np.ndarray, np.ndarray]:
+    variants, lead = entries.variants, entries.span - 1
+    scores = np.zeros((len(lengths), entries.n_rows // variants), dtype=np.float32)
+    places = np.zeros(scores.shape, dtype=np.int32)
+    sums = np.zeros((entries.n_rows, lengths.max() + lead), dtype=np.float32)
+    # The last code that added to each start, and what it added. A stay's events are sorted by code.
+    last_code, counted = np.full(sums.shape, -1), np.zeros_like(sums)
+    touched = np.zeros(entries.n_rows, dtype=np.bool_)
+    for stay, length in enumerate(lengths):
+        for at in range(offsets[stay], offsets[stay + 1]):
+            if values[at] > 0:
+                code = codes[at]
+                for entry in range(entries.offsets[code], entries.offsets[code + 1]):
+                    row, start = entries.rows[entry], steps[at] - entries.lags[entry] + lead
+                    if last_code[row, start] != code:
+                        last_code[row, start], counted[row, start], touched[row] = code, 0, True
+                    if entries.weights[entry] > counted[row, start]:
+                        sums[row, start] += entries.weights[entry] - counted[row, start]
+                        counted[row, start] = entries.weights[entry]
+        for row in range(entries.n_rows):  # a tie goes to the window without a gap, then to the earliest
+            if touched[row]:
+                r, variant = divmod(row, variants)
+                for start in range(length + lead):
+                    if sums[row, start] > scores[stay, r]:
+                        scores[stay, r], places[stay, r] = sums[row, start], start * variants + variant
+                    sums[row, start], last_code[row, start] = 0, -1
+                touched[row] = False
     return scores, places
-
-
-@inlined
-def _add_code(
-    record: _Record,
-    begin: int,
-    end: int,
-    weights: np.ndarray,
-    first: int,
-    sums: np.ndarray,
-    counted: np.ndarray,
-) -> None:
-    variants, window = record.reach.shape
-    for clearing in (False, True):
-        for event in range(begin, end):
-            for lag in range(window * (record.values[event] > 0)):
-                weight = load(weights, (record.codes[event] * window + lag) * weights.shape[2] + first)
-                for variant in range(variants):
-                    at = (record.steps[event] * variants + record.reach[variant, lag]) * LANES
-                    if clearing:
-                        store(sums, at, load(sums, at) + load(counted, at))
-                        store(counted, at, 0)
-                    else:
-                        store(counted, at, maximum(load(counted, at), weight))

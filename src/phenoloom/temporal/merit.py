@@ -51,6 +51,8 @@ def cost_of_starts(descent: Descent, starts: np.ndarray) -> np.ndarray:
 
 def twins(ranked: np.ndarray, cosine: float = _TWIN_COSINE) -> np.ndarray:
     """Which phenotypes are empty, or are nearly an earlier one, at any shift in time."""
+    if not len(ranked):
+        return np.zeros(0, dtype=bool)
     window = ranked.shape[2]
     by_step = np.ascontiguousarray(ranked[:, ranked.any(axis=(0, 2))].transpose(0, 2, 1))
     width, flat = by_step.shape[2], by_step.reshape(len(ranked), -1)

@@ -12,21 +12,29 @@ from phenoloom.core.outcome import fit_head
 from phenoloom.core.sequences import Sequences
 from phenoloom.engine.workers import Workers
 from phenoloom.temporal import projection
+from phenoloom.temporal.descent import Descent
 from phenoloom.temporal.estimator import SWoTTeD
 from phenoloom.temporal.layout import Layout
 from phenoloom.temporal.lengths import lengths_of
 from phenoloom.temporal.losses import best_constant
 from phenoloom.temporal.matching import best_matches
 from phenoloom.temporal.next_starts import Forecaster, learn_forecaster
-from phenoloom.temporal.patterns import candidate_patterns, half_matches, ordered_patterns, shorten
-from phenoloom.temporal.solver import Solver
+from phenoloom.temporal.patterns import (
+    find_patterns,
+    half_matches,
+    peaks_of,
+    shorten,
+)
+from phenoloom.temporal.search import search
 from phenoloom.temporal.supervision import most_telling, teaching_rows, telling_pairs
 
 SPARE_PHENOTYPES = (
     24  # room in the decomposition for the bundles of routine orders, which would crowd patterns out
 )
-MAX_STAYS_FOR_PATTERNS = 100_000
-MIN_CANDIDATE_Z = 1.0
+# The solver's cost is its rank times its steps. It finds the common patterns; single codes lead to the others.
+MAX_SOLVED_PHENOTYPES = 36
+MAX_EVENTS_FOR_SOLVER = 60_000
+MAX_EVENTS_FOR_PATTERNS = 2_000_000
 MAX_ADJUSTING_CODES = 200  # the most frequent
 ADJUSTING_RIDGE = 200.0  # in stays
 
@@ -73,7 +81,7 @@ class OrderedSWoTTeD(SWoTTeD):
         learn_lengths: bool = False,
         max_gap: int = 0,
         distinctness: float = 0.5,
-        n_rounds: int = 16,
+        n_rounds: int = 4,
         random_state: Any = None,
         n_jobs: int | None = None,
     ) -> None:
@@ -100,11 +108,7 @@ class OrderedSWoTTeD(SWoTTeD):
         totals = np.bincount(X.codes[events], X.values[events], minlength=X.n_codes)
         self.code_rates_ = totals / X.lengths.sum()
         self.background_ = best_constant(self._objective().loss, self.code_rates_ * self.background)
-        sample = X
-        if len(X) > MAX_STAYS_FOR_PATTERNS:
-            sample = X[np.sort(rng.choice(len(X), MAX_STAYS_FOR_PATTERNS, replace=False))]
-        candidates = ordered_patterns(sample, self._candidates(sample, rng), MIN_CANDIDATE_Z)
-        patterns = ordered_patterns(sample, candidates)
+        patterns, candidates = self._patterns(X, rng)
         pairs = patterns[:0]
         if y is not None:
             pairs, patterns = self._chosen_by_outcome(X, y, patterns, rng)
@@ -123,13 +127,18 @@ class OrderedSWoTTeD(SWoTTeD):
             self._fit_risks(X, y, rng)
         self.forecaster_ = list(learn_forecaster(X, ordered.any(axis=(0, 2)), rng))
 
-    def _candidates(self, X: Sequences, rng: np.random.Generator) -> np.ndarray:
+    def _patterns(self, X: Sequences, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        components = np.zeros((0, X.n_codes, self.window), dtype=np.float32)
         if self.window == 1 or X.lengths.max() == 1 or not self.code_rates_.any():
-            return np.zeros((0, X.n_codes, self.window), dtype=np.float32)
-        layout, rank = super()._layout(), self.n_components + SPARE_PHENOTYPES
-        with Workers(self.n_jobs) as workers:
-            components = Solver(workers, layout, self._objective(), rank, rng).candidates(X, self.n_rounds)
-        return candidate_patterns(X, layout, components, self.phenotype_size)
+            return components, components
+        layout, rank = super()._layout(), min(self.n_components + SPARE_PHENOTYPES, MAX_SOLVED_PHENOTYPES)
+        sample = _sample(X, MAX_EVENTS_FOR_SOLVER, rng)
+        if (sample.values > 0).any():
+            with Workers(self.n_jobs) as workers:
+                descent = Descent(workers, sample, layout, self._objective(), rank)
+                components = search(descent, rank, self.n_rounds, rng).to_dense()
+        sample = _sample(X, MAX_EVENTS_FOR_PATTERNS, rng)
+        return find_patterns(sample, layout, components, self.n_components, self.phenotype_size, rng)
 
     def _chosen_by_outcome(
         self, X: Sequences, y: np.ndarray, patterns: np.ndarray, rng: np.random.Generator
@@ -204,10 +213,9 @@ class OrderedSWoTTeD(SWoTTeD):
         counts = untimed.sum(axis=0) * ~self._code_weights().any(axis=0)
         codes = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), MAX_ADJUSTING_CODES)]
         weights, held_out = _ridge(untimed[:, codes], y)
-        coef, intercept = fit_head(np.column_stack([self._memberships(X), held_out]), y)
-        # Scores without their own stay lean against its outcome where the codes say nothing.
-        if coef[-1] <= 0:
-            coef, intercept = fit_head(np.column_stack([self._memberships(X), 0 * y]), y)
+        # Where the codes say nothing, a score without its own stay leans against that stay's outcome.
+        telling = held_out @ (y - y.mean()) > 0
+        coef, intercept = fit_head(np.column_stack([self._memberships(X), held_out * telling]), y)
         self.adjusting_coef_ = np.zeros(X.n_codes)
         self.adjusting_coef_[codes] = coef[-1] * weights
         self._set_head(coef[:-1], intercept)
@@ -219,15 +227,21 @@ class OrderedSWoTTeD(SWoTTeD):
         return memberships
 
     def _matches(self, X: Sequences, patterns: np.ndarray) -> np.ndarray:
-        scores = best_matches(X, self._layout(), patterns.transpose(1, 2, 0)).scores
+        scores = best_matches(X, self._layout(), patterns).scores
         return np.maximum(scores - half_matches(patterns), 0)
 
     def _code_weights(self) -> np.ndarray:
-        return self.components_.max(axis=2) + self.untimed_components_
+        return peaks_of(self.components_) + self.untimed_components_
 
     def _layout(self) -> Layout:
         # A phenotype that ends early must still be able to start on a stay's last step.
         return replace(super()._layout(), open_end=True)
+
+
+def _sample(X: Sequences, n_events: int, rng: np.random.Generator) -> Sequences:
+    """Random stays with about this many events."""
+    count = -(-len(X) * n_events // len(X.codes))
+    return X if count >= len(X) else X[np.sort(rng.choice(len(X), count, replace=False))]
 
 
 def _presence(X: Sequences) -> sparse.csr_array:

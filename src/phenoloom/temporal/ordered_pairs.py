@@ -45,7 +45,7 @@ def find_pairs(X: Sequences, y: np.ndarray, layout: Layout, most: int) -> np.nda
         draft[frequent[second], by_lag * np.sign(by_lag[np.abs(by_lag).argmax()]) > _LAG_EVIDENCE] = 1
     if not len(pairs):
         return drafts
-    timed = best_matches(X, layout, drafts.transpose(1, 2, 0)).scores > THRESHOLD
+    timed = best_matches(X, layout, drafts).scores > THRESHOLD
     eligible = (by_stay[:, pairs[:, 0]] * by_stay[:, pairs[:, 1]]).toarray() > 0
     chosen: list[int] = []
     while len(chosen) < most:

@@ -40,7 +40,9 @@ class Phenotypes:
     @classmethod
     def from_dense(cls, layout: Layout, dense: np.ndarray, background: np.ndarray) -> "Phenotypes":
         """From a (rank, codes, window) array."""
-        codes, owners, steps = map(np.ascontiguousarray, np.nonzero(dense.transpose(1, 0, 2)))
+        owners, codes, steps = np.unravel_index(np.flatnonzero(dense != 0), dense.shape)
+        by_code = np.argsort(codes, kind="stable")
+        owners, codes, steps = owners[by_code], codes[by_code], steps[by_code]
         return cls(layout, len(dense), codes, owners, steps, dense[owners, codes, steps], background)
 
     def to_dense(self) -> np.ndarray:

@@ -115,7 +115,7 @@ def memberships(projected: Projected, rows: np.ndarray) -> np.ndarray:
     counted = projected.by_phenotype(_complete_starts(projected))
     sums = _sum_by_stay(counted, projected.block.origins, projected.block.starts[:, 0].copy())
     if len(projected.thresholds):
-        pairs = projected.phenotypes.to_dense()[: len(projected.thresholds)].transpose(1, 2, 0)
+        pairs = projected.phenotypes.to_dense()[: len(projected.thresholds)]
         scores = best_matches(projected.X, projected.block.layout, pairs).scores
         sums[:, : len(projected.thresholds)] = np.maximum(scores - projected.thresholds, 0)
     return sums
@@ -160,7 +160,7 @@ def best_occurrences(
     X: Sequences, layout: Layout, components: np.ndarray, thresholds: np.ndarray, least: float
 ) -> tuple[np.ndarray, ...]:
     """As `occurrences`, for phenotypes whose membership is their best match in a stay, less a threshold."""
-    scores, places = best_matches(X, layout, components.transpose(1, 2, 0))
+    scores, places = best_matches(X, layout, components)
     scores = scores - thresholds
     met = np.nonzero((scores >= least) & (scores > 0))
     return *met, scores[met], matched_steps(layout, places[met])

@@ -52,11 +52,6 @@ class Solver:
             phenotypes = descent.resume(trim(phenotypes.to_dense()))
         return _finish(descent, phenotypes, pinned=0)
 
-    def candidates(self, X: Sequences, n_rounds: int) -> np.ndarray:
-        """The (rank, codes, window) result of the search alone, for a caller that estimates the weights anew."""
-        descent = Descent(self.workers, self._sample(X), self.layout, self.objective, self.rank)
-        return search(descent, self.rank, n_rounds, self.rng).to_dense()
-
     def make_room(self, X: Sequences, fitted: Fitted, newcomers: np.ndarray) -> Fitted:
         """Put the newcomers first, as they are, in place of their twins or of the phenotypes worth least."""
         sample = self._sample(X)

@@ -35,7 +35,7 @@ def telling_pairs(
     if not room or min(y.sum(), len(y) - y.sum()) < MIN_CASES:
         return np.zeros((0, X.n_codes, layout.window), dtype=np.float32)
     pairs = find_pairs(X, y, layout, room)
-    memberships = np.maximum(best_matches(X, layout, pairs.transpose(1, 2, 0)).scores - THRESHOLD, 0)
+    memberships = np.maximum(best_matches(X, layout, pairs).scores - THRESHOLD, 0)
     return pairs[np.array([_is_new(column, described, y) for column in memberships.T], dtype=bool)]
 
 
