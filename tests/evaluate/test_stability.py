@@ -3,7 +3,7 @@ import pytest
 from scipy import sparse
 
 from phenoloom.core.vocabulary import Vocabulary
-from phenoloom.evaluate.stability import LOOSE, PhenotypeSet, shadows
+from phenoloom.evaluate.stability import LOOSE, PhenotypeSet, shadows, site_shares
 
 
 def phenotypes(weights, codes):
@@ -50,3 +50,12 @@ def test_only_codes_that_go_together_cohere():
     together, apart, alone = sets.cohesion(sparse.csr_array(presence))
     assert together == pytest.approx(np.corrcoef(presence.T)[0, 1] - 3 / 2000**0.5)
     assert max(apart, alone) < LOOSE
+
+
+def test_the_share_between_sites_leaves_out_chance():
+    generator = np.random.default_rng(0)
+    sites = generator.integers(0, 500, 3000)
+    habit = generator.normal(size=500)[sites] + generator.normal(size=3000)
+    memberships = np.column_stack([habit, generator.normal(size=3000), np.zeros(3000)])
+    np.testing.assert_allclose(site_shares(memberships, sites), [0.5, 0, 0], atol=0.04)
+    assert np.isnan(site_shares(memberships, 0 * sites)).all()
