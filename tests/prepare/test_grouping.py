@@ -144,7 +144,7 @@ def test_a_heading_that_spans_several_groups_is_counted_and_not_guessed(tmp_path
     for cohort in (table, billed(tmp_path, "427", "42731")):
         assert len(cohort.codes) == 2
         assert [code for code in cohort.codes.codes if code.startswith("CCS")] == ["CCS:106"]
-        assert cohort.flow.rows_adjusted["1 diagnosis code left ungrouped by the rule ccs"] == 1
+        assert cohort.flow.rows_adjusted["left ungrouped by the rule ccs (1 diagnosis code)"] == 1
 
 
 def test_icd9_takes_only_an_equivalent_that_is_certain():
@@ -227,7 +227,7 @@ def test_a_map_matches_any_spelling_and_counts_its_misses(tmp_path):
         billed(tmp_path / "m", "4280", "486", group=group),
     ):
         assert "heart" in cohort.codes.codes
-        assert cohort.flow.rows_adjusted["1 diagnosis code left ungrouped by the map"] == 1
+        assert cohort.flow.rows_adjusted["left ungrouped by the map (1 diagnosis code)"] == 1
 
 
 def test_options_of_format_1_group_as_they_did():

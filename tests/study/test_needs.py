@@ -40,9 +40,7 @@ def recoded(data, pattern):
 )
 def test_a_domain_that_is_absent_or_never_matches_must_be_accepted_by_name(trained, lacking):
     for accepted in (None, "diagnosis"):
-        with pytest.raises(
-            InputError, match=r"0 of 150 stays have one of its drug codes.*--accept-missing drug"
-        ):
+        with pytest.raises(InputError, match=r"drug \(0 of 150 stays.*--accept-missing drug"):
             phenoloom.apply(trained, lacking, accept_missing=accepted)
     result = phenoloom.apply(trained, lacking, accept_missing="drug")
     assert result.cohort.unsent("drug").all()

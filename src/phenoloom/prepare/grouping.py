@@ -380,7 +380,7 @@ def _remarks(
     }
     return Counter(
         {
-            f"{len(groups):,} {domain.name} code{'s' * (len(groups) > 1)} {kind}": int(
+            f"{kind} ({len(groups):,} {domain.name} code{'s' * (len(groups) > 1)})": int(
                 sum(kept[i] for own in groups for i in own)
             )
             for kind, groups in kinds.items()

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections import defaultdict
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
@@ -53,9 +54,9 @@ def missing_inputs(model: StudyModel, cohort: Cohort) -> dict[str, str]:
     for part in model.settings.domains:
         if tables := flow.absent.get(part):
             if part in leaned_on or part not in model.settings.group:
-                missing[part] = f"there are no rows of the table {' or '.join(tables)}, which holds {part}"
+                missing[part] = f"there are no rows of the table {' or '.join(tables)}"
         elif part not in model.settings.group and part not in cohort.options.domains:
-            missing[part] = f"nothing was read that holds {part}"
+            missing[part] = "not among the tables read"
     in_training = model.estimator.study_.get("domain_shares", {})
     for domain, reached in _stays_reached(model, cohort).items():
         share = in_training.get(domain, _SHARE_IF_NOT_RECORDED)
@@ -64,7 +65,7 @@ def missing_inputs(model: StudyModel, cohort: Cohort) -> dict[str, str]:
             example = vocabulary.codes[leaned_on[domain][0]]
             missing.setdefault(
                 domain,
-                f"{reached:,} of {len(cohort):,} stays have one of its {domain} codes, such as {example!r}",
+                f"{reached:,} of {len(cohort):,} stays have one of the model's codes, such as {example!r}",
             )
     return missing
 
@@ -84,14 +85,14 @@ def require_inputs(model: StudyModel, cohort: Cohort) -> Cohort:
         )
     missing = missing_inputs(model, cohort)
     accepted = {name.casefold() for name in cohort.options.accept_missing}
-    refused = [
-        reason
-        for name, reason in missing.items()
-        if accepted.isdisjoint(map(str.casefold, [name, *cohort.flow.absent.get(name, ())]))
-    ]
+    refused = defaultdict(list)
+    for name, reason in missing.items():
+        if accepted.isdisjoint(map(str.casefold, [name, *cohort.flow.absent.get(name, ())])):
+            refused[reason].append(name)
     if refused:
+        lacks = "; ".join(f"{', '.join(names)} ({reason})" for reason, names in refused.items())
         raise InputError(
-            f"this data lacks what the model was fitted with, so its scores would mislead: {'; '.join(refused)}. "
+            f"this data lacks what the model was fitted with, so its scores would mislead: {lacks}. "
             "Supply it, or map this data's codes with --group. To score without it, give "
             f"--accept-missing {shlex.quote(','.join(missing))}"
         )
