@@ -118,3 +118,11 @@ def test_a_terminal_shows_progress():
     )
     assert b"Fitting it" in os.read(ours, 100_000)
     os.close(ours), os.close(theirs)
+
+
+def test_inspect_takes_the_options_of_run_and_counts_ungrouped_codes(tmp_path):
+    events = tmp_path / "events.csv"
+    events.write_text("patient_id,time,domain,code\n1,0,dx,428.0\n1,1,dx,I50.9\n1,1,dx,U07.1\n")
+    ran = CliRunner().invoke(app, ["inspect", str(events), "--model", "temporal", "--rank", "3"])
+    assert ran.exit_code == 0
+    assert "1  left ungrouped by the rule ccs (1 dx code)" in ran.output

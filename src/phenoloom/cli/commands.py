@@ -45,7 +45,7 @@ def _show_version(asked: bool) -> None:
 def _announce(result: Any, out: Path, timings: bool) -> None:
     from phenoloom.study.accounts import remarks
 
-    for remark in remarks(result.cohort.flow) if hasattr(result, "cohort") else ():
+    for remark in remarks(result.cohort.flow, brief=True) if hasattr(result, "cohort") else ():
         typer.echo(remark, err=True)
     typer.echo(f"{result}\nReport: {out / 'report.html'}")
     if timings:

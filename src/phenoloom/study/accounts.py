@@ -5,6 +5,8 @@ from typing import Any
 from phenoloom.core.cohort import Flow
 from phenoloom.evaluate.disclosure import Census, part_of, pool_counts
 
+_MAX_FILES_NAMED = 8
+
 
 def cohort_findings(census: Census, flow: Flow) -> dict[str, Any]:
     """The cohort flow and the table of rows, with small steps joined to their neighbours.
@@ -35,11 +37,12 @@ def cohort_findings(census: Census, flow: Flow) -> dict[str, Any]:
     }
 
 
-def remarks(flow: Flow, most: int | None = 5) -> list[str]:
+def remarks(flow: Flow, *, brief: bool) -> list[str]:
     """What the analyst must hear of, for the terminal alone: names of files may name patients."""
     unread = [f"Not read: {name} ({reason})" for name, reason in flow.unread.items()]
-    if most is not None and len(unread) > most:
-        unread[most:] = [f"Not read: {len(unread) - most:,} more, which `phenoloom inspect` lists"]
+    if brief and len(unread) > 1:
+        names, more = list(flow.unread)[:_MAX_FILES_NAMED], len(unread) > _MAX_FILES_NAMED
+        unread = [f"Not read: {', '.join(names)}{', ...' * more} (`phenoloom inspect` says why)"]
     return [*unread, *(f"Caution: {caution}" for caution in flow.cautions)]
 
 

@@ -57,7 +57,7 @@ def inspect_data(
     ]
     for heading, rows in sections.items():
         lines += ["", heading, *(f"{count:>13,}  {text}" for count, text in rows)] if rows else []
-    closing = [*remarks(flow, most=None), *(f"A run would stop: {obstacle}" for obstacle in obstacles)]
+    closing = [*remarks(flow, brief=False), *(f"A run would stop: {obstacle}" for obstacle in obstacles)]
     return "\n".join([*lines, *(["", *closing] if closing else [])])
 
 

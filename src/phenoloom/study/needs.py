@@ -48,7 +48,7 @@ def domain_shares(model: StudyModel, cohort: Cohort) -> dict[str, float]:
 def missing_inputs(model: StudyModel, cohort: Cohort) -> dict[str, str]:
     """Why each table or domain that the model leans on counts as missing, by the name that accepts it."""
     vocabulary, flow = model.vocabulary, cohort.flow
-    weighted = model.phenotypes.weights.any(axis=(0, 2))
+    weighted = model.phenotypes.weights.max(axis=(0, 2)) > 0
     leaned_on = {domain: codes for domain, codes in vocabulary.by_domain().items() if weighted[codes].any()}
     missing = {}
     for part in model.settings.domains:

@@ -75,7 +75,7 @@ def prepare_for(
         )
     given = Settings.gather(**options)
     inherited = {name: value for name, value in trained.plain().items() if name not in _NOT_INHERITED}
-    values = inherited | options | {"group": {**trained.group, **given.group}}
+    values: dict[str, Any] = inherited | options | {"group": {**trained.group, **given.group}}
     faults = []
     for layout in _layouts(trained, given):
         try:
