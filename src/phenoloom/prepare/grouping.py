@@ -102,8 +102,12 @@ def group_codes(
     grouper = _Grouper(records, options, kept, counts, holders)
     asked |= dict.fromkeys(map(str.casefold, records.maps), "map")
 
+    # The name of a domain is published with a model's settings, unless too few patients have it.
+    rare = {name for name, domain in domains.items() if not holders.enough(domain.members)} - asked.keys()
+    rare = set() if options.settled or options.domains or len(rare) == len(domains) else rare
+
     rules, systems, remarks = dict(asked), dict(options.code_systems), Counter[str]()
-    position = np.full(len(records.codes), -1, dtype=np.int32)
+    places: dict[int, int] = {}
     rows: list[tuple[str, str, str, str]] = []
     for name, domain in domains.items():
         rule = rules[name] = grouper.decide(domain, asked.get(name))
@@ -115,20 +119,23 @@ def group_codes(
         by_key: dict[str, dict[int, _Group]] = defaultdict(dict)
         for i, group in zip(domain.members, groups, strict=True):
             by_key[group.key][i] = group
-        used = {key: own for key, own in sorted(by_key.items()) if any(kept[i] for i in own)}
+        keys = {
+            group.key for group, n_kept in zip(groups, kept[domain.members].tolist(), strict=True) if n_kept
+        }
+        used = {key: by_key[key] for key in sorted(keys)}
         texts = [_most_used((group.text, counts[i]) for i, group in own.items()) for own in used.values()]
         labels = [grouper.label(own) for own in used.values()]
-        if holders.enough(domain.members):
+        if name not in rare:
             remarks += _remarks(domain, rule, list(used.values()), labels, kept)
         shown = _told_apart(labels, texts, as_written=records.stays is None)
         for (key, own), text, label in zip(used.items(), texts, shown, strict=True):
-            position[[i for i in own if kept[i]]] = len(rows)
+            places |= dict.fromkeys(own, len(rows))
             rows.append((name, text, label, key))
-    # The name of a domain is published with a model's settings, unless too few patients have it.
-    rare = {name for name, domain in domains.items() if not holders.enough(domain.members)} - asked.keys()
-    rare = set() if options.settled or options.domains or len(rare) == len(domains) else rare
     rules, systems = ({name: own[name] for name in own if name not in rare} for own in (rules, systems))
     parts = tuple(part for part in records.parts if part not in rare)
+    position = np.full(len(records.codes), -1, dtype=np.int32)
+    position[list(places)] = list(places.values())
+    position[kept == 0] = -1
     columns = list(zip(*rows, strict=True))
     codes = Vocabulary(*columns[:3] if grouper.format1 else columns)
     return Grouping(codes, position, rules, grouper.code_map, systems, remarks, parts)
@@ -216,7 +223,11 @@ class _Grouper:
         elif kind == "map":
             groups = list(map(_mapper(domain, self.code_map), each))
         elif kind == "none":
-            groups = [domain.ungrouped(n)._replace(key=domain.key(written(domain.raws[n]))) for n in each]
+            alone = map(domain.ungrouped, each)
+            groups = [
+                group._replace(key=group.text) if code else group
+                for group, code in zip(alone, domain.readings, strict=True)
+            ]
         elif kind == "prefix":
             groups = [_by_prefix(domain, n, int(argument)) for n in each]
         elif kind == "name":
@@ -232,6 +243,9 @@ class _Grouper:
 
         A label on every row of a code has the code's patients, and no model takes a code of too few.
         """
+        if len(own) == 1:
+            (only,) = own.values()
+            return only.label or only.title, bool(only.label)
         bearers = defaultdict(list)
         for i, group in own.items():
             bearers[group.label].append(i)
@@ -410,4 +424,6 @@ def _most_used(uses: Iterable[tuple[str, int]]) -> str:
     totals: dict[str, int] = {}
     for text, count in uses:
         totals[text] = totals.get(text, 0) + count
+    if len(totals) == 1:
+        return text
     return min(totals, key=lambda text: (-totals[text], text), default="")
