@@ -19,7 +19,7 @@ from scipy import sparse
 from static_data import paper_sized
 
 from phenoloom import Cooccurrence, KimCP, NonNegativeCP, SupervisedCP
-from phenoloom.static import descent, kernels
+from phenoloom.static import kernels, nnls
 from phenoloom.synthetic.static import planted_cooccurrence
 
 RANK = 50
@@ -111,7 +111,7 @@ def loops():
             entries,
         ),
         "coordinate descent": (
-            lambda: descent.descend(by_patient.copy(), gram, target, 5),
+            lambda: nnls.hals(by_patient.copy(), gram, target, 5),
             5 * 2500 * RANK**2,
         ),
         "BLAS product, for scale": (lambda: square @ square, 512**3),

@@ -113,6 +113,6 @@ def test_any_rank_gives_a_finite_model(kind, rank):
 
 
 def test_marble_refuses_a_tensor_that_it_could_not_hold(monkeypatch):
-    monkeypatch.setattr(marble, "MOST_CELLS", 100)
+    monkeypatch.setattr(marble, "MAX_CELLS", 100)
     with pytest.raises(InputError, match="sample of the patients"):
         Marble(3).fit(as_cooccurrence(planted(bias=1)[0]))

@@ -81,7 +81,10 @@ def test_empty_slices_change_nothing(small, kind):
     padded = Cooccurrence.from_matrices(
         sparse.vstack([diagnoses] * 100), sparse.vstack([drugs, sparse.csr_array((99 * 300, 30))])
     )
-    alone, among = (kind(4, random_state=0).fit(X, np.resize(small.y, len(X))) for X in (small.X, padded))
+    alone, among = (
+        kind(4, max_iter=30, tol=0, random_state=0).fit(X, np.resize(small.y, len(X)))
+        for X in (small.X, padded)
+    )
     np.testing.assert_allclose(among.loss_curve_, alone.loss_curve_, rtol=1e-5)
     np.testing.assert_allclose(among.transform(padded)[:300], alone.transform(small.X), atol=1e-5)
     assert not among.transform(padded)[300:].any()

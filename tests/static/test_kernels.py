@@ -8,9 +8,9 @@ from scipy import optimize, sparse
 
 from phenoloom.static import kernels, poisson
 from phenoloom.static.blocks import Patients
-from phenoloom.static.descent import descend, even_gram
 from phenoloom.static.kernels import as_factor, as_row
-from phenoloom.static.passes import code_target, improve_patients
+from phenoloom.static.mttkrp import code_mttkrp, improve_patients
+from phenoloom.static.nnls import even_gram, hals
 
 ranks = st.sampled_from([1, 2, 7, 16, 17, 40, 50, 64, 65, 150])
 heights = st.sampled_from([1, 3, 64, 65, 131])
@@ -47,7 +47,7 @@ def test_descent_is_gauss_seidel(height, rank, seed):
     basis[1:2] = 0  # a coordinate without curvature
     rows, target = generator.random((height, rank)), generator.normal(size=(height, rank)) * rank
     factor = as_factor(rows)
-    descend(factor, basis @ basis.T, as_factor(target), sweeps=3)
+    hals(factor, basis @ basis.T, as_factor(target), sweeps=3)
     close(factor[:, :rank], slow_descent(rows, basis @ basis.T, target, 3))
     assert not factor[:, rank:].any()
 
@@ -56,7 +56,7 @@ def test_descent_reaches_scipys_solution():
     generator = np.random.default_rng(0)
     basis, data = generator.random((9, 40)) ** 3, generator.random((70, 40))
     factor = as_factor(np.zeros((70, 9)))
-    descend(factor, basis @ basis.T, as_factor(data @ basis.T), sweeps=500, tol=1e-6)
+    hals(factor, basis @ basis.T, as_factor(data @ basis.T), sweeps=500, tol=1e-6)
     close(factor[:, :9], np.array([optimize.nnls(basis.T, row)[0] for row in data]))
 
 
@@ -85,7 +85,7 @@ def test_passes_match_the_dense_tensor(random_tensor, rebuild, shape, rank, seed
     close(moments[:rank, :rank], reached.T @ reached)
     close(first_target[:, :rank], target(1, [reached.T, *components]))
     for mode in range(len(components)):
-        close(code_target(block, factor, mode)[0][:, :rank], target(mode + 1, [reached.T, *components]))
+        close(code_mttkrp(block, factor, mode)[0][:, :rank], target(mode + 1, [reached.T, *components]))
 
 
 @pytest.mark.parametrize(("shape", "rank"), [((9, 5), 3), ((20, 4, 6), 70), ((5, 3, 4, 2), 17)])

@@ -15,7 +15,7 @@ from phenoloom.static.kernels import FLOOR, as_factor, multiply, multiply_transp
 from phenoloom.static.least_squares import checked_norm, start_from_patients
 from phenoloom.static.poisson import project_poisson
 
-MOST_CELLS = 50_000_000
+MAX_CELLS = 50_000_000
 _STATIONARY = 1e-4
 _NEARLY_SETTLED = 0.995  # a zero is for good, so the threshold waits until the loss hardly falls
 _REPAIR = 0.01  # what frees an entry that is stuck at zero
@@ -97,10 +97,10 @@ class Marble(BiasedModel):
         self._require("inner_iter", at_least=1, whole=True)
         X = self._begin(X)
         checked_norm(X)
-        if (cells := X.nnz) > MOST_CELLS:
+        if (cells := X.nnz) > MAX_CELLS:
             raise InputError(
                 f"{type(self).__name__} holds every non-zero cell, and this tensor has {cells:,} "
-                f"(the limit is {MOST_CELLS:,}); give it a sample of the patients, or fewer codes"
+                f"(the limit is {MAX_CELLS:,}); give it a sample of the patients, or fewer codes"
             )
         y = None if y is None else check_outcome(y, len(X))
         with Workers(self.n_jobs) as workers:

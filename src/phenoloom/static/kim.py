@@ -14,7 +14,6 @@ from phenoloom.static.base import TensorModel
 from phenoloom.static.blocks import Patients, filled_rows, hold_patients
 from phenoloom.static.clusters import start_from_clusters
 from phenoloom.static.components import Solution, known_codes
-from phenoloom.static.descent import descend
 from phenoloom.static.kernels import as_factor, as_row
 from phenoloom.static.least_squares import (
     CODE_SWEEPS,
@@ -23,7 +22,8 @@ from phenoloom.static.least_squares import (
     pruned_start,
     sweep,
 )
-from phenoloom.static.passes import improve_patients, start_loadings
+from phenoloom.static.mttkrp import improve_patients, start_loadings
+from phenoloom.static.nnls import hals
 from phenoloom.static.similarity import checked_similarities
 
 _MIN_MEMBERSHIP, _MIN_WEIGHT = 1e-6, 1e-3  # the thresholds of the paper's Algorithm 1
@@ -118,7 +118,7 @@ class KimCP(TensorModel):
             if mode in graphs:
                 columns[mode][:] = descend_quartic(columns[mode], gram, target[:, :rank], graphs[mode], mu)
             else:
-                descend(factors.modes[mode], gram, target, CODE_SWEEPS)
+                hals(factors.modes[mode], gram, target, CODE_SWEEPS)
 
         theta = np.zeros(rank + 1)
         objectives: list[float] = []
@@ -210,7 +210,7 @@ def best_stretch(columns: np.ndarray, graph: sparse.csr_array, costs: np.ndarray
     # Unless it is long enough to matter to S, a column is not shortened: A would grow without end.
     shortest = np.where(gram.diagonal() > _MIN_STRETCHED * (graph.data @ graph.data), 0.5, 1.0)
     rest = as_factor((1 - shortest)[None])
-    descend(rest, gram, as_factor((reach - costs / 2 - gram @ shortest)[None]), CODE_SWEEPS)
+    hals(rest, gram, as_factor((reach - costs / 2 - gram @ shortest)[None]), CODE_SWEEPS)
     return np.sqrt(shortest + rest[0, : len(gram)])
 
 
@@ -230,7 +230,7 @@ def descend_quartic(
     overlaps = point.T @ point
     curvature = gram + 4 * mu * overlaps
     goal = as_factor(point)
-    descend(goal, curvature, as_factor(target + 2 * mu * (graph @ point + point @ overlaps)), CODE_SWEEPS)
+    hals(goal, curvature, as_factor(target + 2 * mu * (graph @ point + point @ overlaps)), CODE_SWEEPS)
     step, before = goal[:, : len(gram)] - point, value(point)
     for halvings in range(_MAX_HALVINGS):
         trial = point + step / 2**halvings

@@ -12,9 +12,9 @@ from phenoloom.core.errors import InputError
 from phenoloom.engine.workers import Workers
 from phenoloom.static.blocks import Patients, filled_rows, hold_patients, parts_of
 from phenoloom.static.components import KnownCodes, Solution, split_modes, unit_rows
-from phenoloom.static.descent import descend, even_gram
 from phenoloom.static.kernels import as_factor, as_row
-from phenoloom.static.passes import code_target, improve_patients, start_loadings
+from phenoloom.static.mttkrp import code_mttkrp, improve_patients, start_loadings
+from phenoloom.static.nnls import even_gram, hals
 
 _PATIENT_SWEEPS = 1
 CODE_SWEEPS = 3
@@ -99,7 +99,7 @@ def sweep(
     moments = moments[:rank, :rank]
     for mode in range(len(grams)):
         if mode:
-            (target,) = workers.sum(code_target, blocks, factors.joined, mode)
+            (target,) = workers.sum(code_mttkrp, blocks, factors.joined, mode)
         gram = reduce(np.multiply, grams[:mode] + grams[mode + 1 :], moments)
         update_codes(mode, gram, target)
         grams[mode] = factors.gram(mode)
@@ -112,7 +112,7 @@ def relative_error(excess: float, norm: float) -> float:
     return max(0.0, 1 + excess / norm) ** 0.5
 
 
-def _hals(
+def _sweeps(
     workers: Workers, blocks: Sequence[Patients], factors: Factors, allowed: np.ndarray
 ) -> Iterator[tuple[float, np.ndarray]]:
     """`sweep` without end, keeping the code factors' columns at length 1. `allowed` is (rank, all codes)."""
@@ -123,7 +123,7 @@ def _hals(
         target = target.astype(np.float32)
         target[forbidden[mode]] = FORBIDDEN
         before[mode][:] = factors.modes[mode]
-        descend(factors.modes[mode], gram, target, CODE_SWEEPS)
+        hals(factors.modes[mode], gram, target, CODE_SWEEPS)
 
     workers.map(start_loadings, blocks, factors.joined.shape[1])
     scale = np.ones(factors.rank)
@@ -147,7 +147,7 @@ def fit_least_squares(
 ) -> Solution:
     """Sweep until the relative error falls by less than `tol`. `allowed` masks the components."""
     factors = Factors(start)
-    sweeps = _hals(workers, blocks, factors, allowed)
+    sweeps = _sweeps(workers, blocks, factors, allowed)
     errors: list[float] = []
     converged = False
     while len(errors) < max_iter and not converged:
@@ -176,7 +176,7 @@ def pruned_start(
     sample = X[np.sort(generator.choice(filled, size, replace=False))]
     blocks = hold_patients(workers, sample)
     factors = Factors(random_start(candidates, X.shape[1:], generator))
-    *_, (_, moments) = islice(_hals(workers, blocks, factors, candidates.allowed), _START_SWEEPS)
+    *_, (_, moments) = islice(_sweeps(workers, blocks, factors, candidates.allowed), _START_SWEEPS)
     kept = backward_elimination(moments, reduce(np.multiply, factors.grams), rank, known.count)
     return [unit_rows(factor.T[kept]) for factor in factors.modes]
 

@@ -13,18 +13,18 @@ from phenoloom.engine.workers import Workers
 from phenoloom.static.blocks import Patients, parts_of
 from phenoloom.static.components import Solution, split_modes, unit_rows
 from phenoloom.static.kernels import FLOOR, as_factor, clear, divide_by_model, gather, scatter, whole
-from phenoloom.static.passes import other_modes, scale_row
+from phenoloom.static.mttkrp import other_modes, scale_row
 
-MOST_CELLS = 300_000_000
+MAX_CELLS = 300_000_000
 _PROJECTION_STEPS = 100
 
 
 def cell_blocks(X: Cooccurrence) -> Iterator[Patients]:
     """The logarithm does not split over modes as a square does, so this loss must visit every cell."""
-    if (cells := X.nnz) > MOST_CELLS:
+    if (cells := X.nnz) > MAX_CELLS:
         raise InputError(
             f"the Poisson loss visits each non-zero cell, and this tensor has {cells:,} (the limit is "
-            f"{MOST_CELLS:,}). Use loss='squared' or SupervisedCP, which do not"
+            f"{MAX_CELLS:,}). Use loss='squared' or SupervisedCP, which do not"
         )
     return (Patients.of(cells) for part in parts_of(X) for cells in parts_of(part.fibres()))
 

@@ -1,12 +1,15 @@
-"""The two passes over a block that make up a least-squares sweep. Each is one compiled call."""
+"""The two passes over a block that make up a HALS sweep. Each is one compiled call.
+
+A *target* is an MTTKRP: the unfolded tensor times the Khatri-Rao product of the other factors.
+"""
 
 import numpy as np
 
 from phenoloom.engine.jit import inlined, kernel
 from phenoloom.engine.lanes import LANES, WIDE, aligned_zeros, load, spread, store
 from phenoloom.static.blocks import Patients
-from phenoloom.static.descent import put_tile, solve_tile, take_tile, tile_scratch
 from phenoloom.static.kernels import TILE, clear, gather, scatter, whole
+from phenoloom.static.nnls import put_tile, solve_tile, take_tile, tile_scratch
 
 _SUMS = 8 if WIDE else 4
 _NO_PULL = np.empty(0, dtype=np.float32)
@@ -41,10 +44,10 @@ def improve_patients(
     return moments, target
 
 
-def code_target(block: Patients, factor: np.ndarray, mode: int) -> tuple[np.ndarray]:
+def code_mttkrp(block: Patients, factor: np.ndarray, mode: int) -> tuple[np.ndarray]:
     """The tensor times the Khatri-Rao product of every factor but one code mode's: (its codes, width)."""
     space = aligned_zeros(2 + block.sizes[mode], factor.shape[1])
-    _code_target(*block.terms, factor, block.loadings, mode, sum(block.sizes[:mode]), space[:2], space[2:])
+    _code_mttkrp(*block.terms, factor, block.loadings, mode, sum(block.sizes[:mode]), space[:2], space[2:])
     return (space[2:],)
 
 
@@ -163,7 +166,7 @@ def _improve(
 
 
 @kernel
-def _code_target(
+def _code_mttkrp(
     offsets: np.ndarray,
     bounds: np.ndarray,
     codes: np.ndarray,

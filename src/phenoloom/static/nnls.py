@@ -1,4 +1,4 @@
-"""Non-negative least squares on a Gram matrix, by coordinate descent on 64 rows at once.
+"""Non-negative least squares on a Gram matrix, by HALS (coordinate descent) on 64 rows at once.
 
 Each step waits for the one before, so the lanes hold different rows and not different coordinates.
 """
@@ -28,7 +28,7 @@ from phenoloom.static.kernels import TILE, whole
 _ROWS_AT_ONCE = 4 * LANES if WIDE else 2 * LANES
 
 
-def descend(factor: np.ndarray, gram: np.ndarray, target: np.ndarray, sweeps: int, tol: float = 0.0) -> None:
+def hals(factor: np.ndarray, gram: np.ndarray, target: np.ndarray, sweeps: int, tol: float = 0.0) -> None:
     """Lower `a @ gram @ a / 2 - a @ t` over `a >= 0`, in place, for each row a of factor and t of target.
 
     `gram` is (rank, rank). A row stops once a sweep moves it by less than `tol` of its length. A coordinate
@@ -36,9 +36,7 @@ def descend(factor: np.ndarray, gram: np.ndarray, target: np.ndarray, sweeps: in
     """
     width = factor.shape[1]
     rows, goals, scratch = aligned_zeros(TILE, width), aligned_zeros(TILE, width), tile_scratch(width)
-    _descend(
-        factor, even_gram(gram), target.astype(np.float32, copy=False), rows, goals, scratch, sweeps, tol
-    )
+    _hals(factor, even_gram(gram), target.astype(np.float32, copy=False), rows, goals, scratch, sweeps, tol)
 
 
 def even_gram(gram: np.ndarray) -> np.ndarray:
@@ -131,7 +129,7 @@ def _step_two(scratch: np.ndarray, gram: np.ndarray, r: int, first: int) -> None
 def solve_tile(
     rows: np.ndarray, goals: np.ndarray, gram: np.ndarray, scratch: np.ndarray, sweeps: int, tol: float
 ) -> None:
-    """`descend` for one (64, width) tile.
+    """`hals` for one (64, width) tile.
 
     `scratch` takes the rows and the goals transposed, and then three lines: whether each row still moves, its
     squared change in this sweep, and its squared length.
@@ -174,7 +172,7 @@ def put_tile(tile: np.ndarray, out: np.ndarray, first: int) -> None:
 
 
 @kernel
-def _descend(
+def _hals(
     factor: np.ndarray,
     gram: np.ndarray,
     target: np.ndarray,
