@@ -141,7 +141,7 @@ def stability(findings: Findings) -> Picture:
 def choice(findings: Findings, name: str) -> Picture:
     """Held-out loss and stability for each rank, or window, that was tried."""
     tried = findings["choices"][name]
-    figure, axes = plot(9.5, 3, name.capitalize(), "Loss on hidden cells", right=0.75)
+    figure, axes = plot(9.5, 3, name.capitalize(), "Held-out loss", right=0.75)
     twin = axes.twinx()
     lines = axes.plot(
         tried["values"], tried["losses"], "o-", color=BLUE, label="Loss (left; lower is better)"

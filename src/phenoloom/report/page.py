@@ -49,6 +49,7 @@ def render_page(findings: Findings, svgs: dict[str, str]) -> str:
         steps_label=wording.steps_label,
         step_unit=wording.step_unit,
         rules={
+            "site": stability.HABIT,
             "stable": stability.STABLE,
             "loose": stability.LOOSE,
             "twin": stability.TWIN,

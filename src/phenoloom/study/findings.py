@@ -186,6 +186,7 @@ def _phenotypes(
                 "stability": stability[number],
                 "marks": others + ["rare"] * bool(rare),
                 "twin_of": marked["twin_of"],
+                "site_share": marked.get("site_share"),  # models of format 1 have none
                 "length": None if lengths is None else lengths[number],
                 "odds_ratio": None,
                 "bands": [],

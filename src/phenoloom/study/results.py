@@ -187,6 +187,9 @@ def gather_metrics(findings: dict[str, Any]) -> dict[str, Any]:
         | {"retrospective": wording.is_retrospective(findings)}
         | scores
         | findings["predictions"]
-        | {name: [each[name] for each in findings["phenotypes"]] for name in ("stability", "marks")}
+        | {
+            name: [each[name] for each in findings["phenotypes"]]
+            for name in ("stability", "site_share", "marks")
+        }
         | {"cohort": counts}
     )

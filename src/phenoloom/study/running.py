@@ -149,6 +149,9 @@ def _record(model: StudyModel, findings: dict[str, Any], cohort: Cohort) -> None
         stability=[phenotype["stability"] for phenotype in findings["phenotypes"]],
         fit=findings["held_out_fit"],
         auc=scores and scores["model"]["auc"][0],
-        marks=[{name: each[name] for name in ("marks", "twin_of")} for each in findings["phenotypes"]],
+        marks=[
+            {name: each[name] for name in ("marks", "twin_of", "site_share")}
+            for each in findings["phenotypes"]
+        ],
         **training_facts(model, cohort),
     )
