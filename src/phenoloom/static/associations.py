@@ -11,12 +11,12 @@ from phenoloom.static.pair_counts import PairCounts
 
 # A code's variance is padded before it scales a covariance, since a rare code's correlations are mostly
 # chance, and a group that hardly anyone is in should not take a place.
-PRIOR_STAYS = 150
-VARIANCE_FLOOR = 0.01
+PRIOR_STAYS = 300
+VARIANCE_FLOOR = 0.002
 # Long records have more of every code. This share of each code's regression on the record's length is taken
 # out; all of it would also take out the conditions that make a record long.
-LENGTH_SHARE = 0.6
-OUTCOME_WEIGHT = 6.0  # beside the pairs of codes, for an outcome that half of the stays have
+LENGTH_SHARE = 0.5
+OUTCOME_WEIGHT = 15.0  # beside the pairs of codes, for an outcome that half of the stays have
 TUNING_SD = 0.5  # the prior standard deviation of the factor by which the outcome may change a weight
 _SLOPE_PRIOR_STAYS = 20
 MIN_STANDARD_ERRORS = 3.0  # of a code's association with the rest of its phenotype
@@ -88,14 +88,14 @@ class Associations:
     def outcome(self, covariances: np.ndarray, rate: float, n_labelled: float) -> OutcomeColumn:
         """From the codes' covariances with an outcome of unit variance, which the share `rate` of stays have.
 
-        The weight grows as the outcome gets rarer, so that it pulls as it would on as many cases as controls.
+        The weight grows as the outcome gets rarer, since the same odds ratios then make smaller covariances.
         It shrinks by the share of the covariances that is chance, and so vanishes for shuffled labels.
         """
         scaled, n_labelled = covariances * self.scale, n_labelled * self.people_per_stay
         signal = 1 - self.variances.sum() / n_labelled / max(scaled @ scaled, 1e-12)
         adjusted = scaled - LENGTH_SHARE * self.with_length * (self.length_weights @ scaled)
         return OutcomeColumn(
-            adjusted, OUTCOME_WEIGHT * max(signal, 0) / (4 * rate * (1 - rate)), scaled, n_labelled
+            adjusted, OUTCOME_WEIGHT * max(signal, 0) / np.sqrt(4 * rate * (1 - rate)), scaled, n_labelled
         )
 
     def tuned(self, weights: np.ndarray, outcome: OutcomeColumn) -> np.ndarray:

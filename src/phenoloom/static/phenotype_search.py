@@ -17,7 +17,7 @@ from phenoloom.static.symmetric_nmf import BARRED, FREE, PINNED, Penalties, Solv
 # Pairs are counted among the most frequent codes: twice as many as the phenotypes can hold, within these
 # bounds. A rarer code's scaled covariances are too small to win a place.
 MIN_COUNTED_CODES, MAX_COUNTED_CODES = 1000, 4000
-MAX_OVERLAP_PENALTY = 16.0  # μ at a distinctness of 1. It falls to 1 at the default, and to 0 at 0
+MAX_OVERLAP_PENALTY = 12.0  # μ at a distinctness of 1. It falls with the fourth power, to 0.75 at the default
 # A weight is W times the code's scale to this power. 0 would follow its correlation with the phenotype, which
 # favours rare codes, and -1 its chance in a member, which favours common ones.
 RARITY = -0.5

@@ -201,7 +201,7 @@ class SupervisedCP(StaticModel):
 
         coef, log_odds, intercept = regress(np.hstack(self.components_), self.loadings_, y)
         held_out, labelled = log_odds + intercept, ~np.isnan(y)
-        n_events = min(np.sum(y == 1), np.sum(y == 0))
+        n_events = min(np.sum(y == 1), np.sum(y == 0)) * search.associations.people_per_stay
         if 2 * _INNER_FOLDS <= n_events < _EVENTS_PER_WEIGHT * np.count_nonzero(self.loadings_[:-1]):
             folds = assign_folds(y, groups, generator, _INNER_FOLDS)
             for fold in range(_INNER_FOLDS):
