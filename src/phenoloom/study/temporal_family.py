@@ -31,6 +31,9 @@ class Temporal(Family):
 
         return OrderedSWoTTeD(**settings.estimator_parameters())
 
+    def fit_inputs(self, cohort: Cohort, vocabulary: Vocabulary, settings: Settings) -> dict[str, Any]:
+        return {"sites": cohort.sites}
+
     def trial_estimator(self, settings: Settings) -> Any:
         from phenoloom.temporal import SWoTTeD
 

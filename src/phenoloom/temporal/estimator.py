@@ -115,20 +115,8 @@ class SWoTTeD(RiskMixin, PhenotypeModel):
 
         `groups` names each stay's patient, so that an inner split can keep a patient's stays together.
         """
-        self._forget()
-        self._check_parameters()
-        X = self._checked(X, mask)
-        labels = None if y is None else check_outcome(y, len(X))
-        if groups is not None and np.shape(groups) != (len(X),):
-            raise InputError(f"groups has shape {np.shape(groups)}, but there are {len(X):,} patients")
-        largest = float(np.nanmax(X.values, initial=float(X.untimed is not None)))
-        if largest == 0:
-            raise InputError("the data holds no event")
-        self.largest_value_ = largest
-        self._fit(X, labels, groups, self._generator())
-        return self
-
-    def _fit(self, X: Sequences, y: np.ndarray | None, groups: Any, rng: np.random.Generator) -> None:
+        X, y = self._begin(X, y, mask, groups)
+        rng = self._generator()
         with Workers(self.n_jobs) as workers:
             solver = Solver(workers, self._layout(), self._objective(), self.n_components, rng)
             fitted = solver.fit(X, self.n_rounds)
@@ -139,6 +127,21 @@ class SWoTTeD(RiskMixin, PhenotypeModel):
                     self._take(solver.make_room(X, fitted, pairs), len(pairs))
                 self._fit_risks(X, y, rng)
         self.forecast_regression_ = prediction.learn_forecast(self._projector(), X, self.code_rates_, rng)
+        return self
+
+    def _begin(self, X: Any, y: Any, mask: Any, groups: Any) -> tuple[Sequences, np.ndarray | None]:
+        """Forget any earlier fit, and check the parameters and the data."""
+        self._forget()
+        self._check_parameters()
+        X = self._checked(X, mask)
+        labels = None if y is None else check_outcome(y, len(X))
+        if groups is not None and np.shape(groups) != (len(X),):
+            raise InputError(f"groups has shape {np.shape(groups)}, but there are {len(X):,} patients")
+        largest = float(np.nanmax(X.values, initial=float(X.untimed is not None)))
+        if largest == 0:
+            raise InputError("the data holds no event")
+        self.largest_value_ = largest
+        return X, labels
 
     def _take(self, fitted: Fitted, n_pairs: int) -> None:
         self.components_, self.background_, self.code_rates_, self.objective_, self.n_iter_ = fitted

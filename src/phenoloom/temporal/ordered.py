@@ -1,7 +1,7 @@
 """The temporal model of a study: patterns that have an order, and bundles in the places that are left."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -23,7 +23,6 @@ from phenoloom.temporal.patterns import (
     find_patterns,
     half_matches,
     peaks_of,
-    shorten,
 )
 from phenoloom.temporal.search import search
 from phenoloom.temporal.supervision import most_telling, teaching_rows, telling_pairs
@@ -102,7 +101,10 @@ class OrderedSWoTTeD(SWoTTeD):
             n_jobs=n_jobs,
         )
 
-    def _fit(self, X: Sequences, y: np.ndarray | None, groups: Any, rng: np.random.Generator) -> None:
+    def fit(self, X: Any, y: Any = None, mask: Any = None, groups: Any = None, sites: Any = None) -> Self:
+        """As `SWoTTeD.fit`. `sites` names each stay's hospital, so that bundles leave out hospitals' habits."""
+        X, y = self._begin(X, y, mask, groups)
+        rng = self._generator()
         self._require("phenotype_size", at_least=2, whole=True)
         events = X.values > 0
         totals = np.bincount(X.codes[events], X.values[events], minlength=X.n_codes)
@@ -114,7 +116,7 @@ class OrderedSWoTTeD(SWoTTeD):
             pairs, patterns = self._chosen_by_outcome(X, y, patterns, rng)
         ordered = np.concatenate([pairs, patterns])[: self.n_components]
         self.candidates = np.concatenate([pairs, candidates])
-        bundles = self._bundles(X, y, groups, ordered, rng)
+        bundles = self._bundles(X, y, ordered, rng, groups=groups, sites=sites)
 
         untimed = _untimed(X).sum(axis=0) > _presence(X).sum(axis=0)
         self.components_ = np.concatenate([ordered, _on_first_step(bundles * ~untimed, self.window)])
@@ -126,6 +128,7 @@ class OrderedSWoTTeD(SWoTTeD):
         if y is not None:
             self._fit_risks(X, y, rng)
         self.forecaster_ = list(learn_forecaster(X, ordered.any(axis=(0, 2)), rng))
+        return self
 
     def _patterns(self, X: Sequences, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         components = np.zeros((0, X.n_codes, self.window), dtype=np.float32)
@@ -152,7 +155,7 @@ class OrderedSWoTTeD(SWoTTeD):
         return telling_pairs(X, y, memberships[:, order], self._layout(), places), patterns[order]
 
     def _bundles(
-        self, X: Sequences, y: np.ndarray | None, groups: Any, ordered: np.ndarray, rng: np.random.Generator
+        self, X: Sequences, y: np.ndarray | None, ordered: np.ndarray, rng: np.random.Generator, **inputs: Any
     ) -> np.ndarray:
         """(places left, codes), each with a largest weight of 1."""
         from phenoloom.static import SupervisedCP
@@ -168,14 +171,12 @@ class OrderedSWoTTeD(SWoTTeD):
             return bundles
         model = SupervisedCP(
             len(bundles),
+            phenotype_size=self.phenotype_size,
             distinctness=self.distinctness,
             random_state=int(rng.integers(2**31)),
             n_jobs=self.n_jobs,
         )
-        (weights,) = model.fit(
-            Cooccurrence.from_matrices(left.astype(np.float32)), y, groups=groups
-        ).components_
-        weights = shorten(weights[:, :, None], self.phenotype_size)[:, :, 0]
+        (weights,) = model.fit(Cooccurrence.from_matrices(left.astype(np.float32)), y, **inputs).components_
         return np.divide(weights, weights.max(axis=1, keepdims=True), out=bundles, where=weights > 0)
 
     def _describe_components(self) -> None:
