@@ -36,7 +36,6 @@ HEURISTICS = {
     "Doubting merged phenotypes": off("search.doubted", lambda phenotypes, lift: phenotypes),
     "Spreading noise": off("search.spread_noise", unchanged),
     "Short lists in the search": off("search._LEAST_SHARE", 0.0),
-    "Spare drafts": off("search._SPARE_DRAFTS", 0.0),
     "Dropping passengers": off("solver.drop_passengers", unchanged),
     "Seeding by company": off("seeding._company", lambda descent, _, mass, *rest: np.zeros(len(mass))),
     "The cost of starts": off("merit._charges_starts", lambda descent: False),
@@ -67,6 +66,12 @@ TESTS = {
         planted_sequences(350, 60, 36, n_successive=18, seed=seed), seed
     ),
     "30% added": lambda seed: recovery(planted_sequences(350, 60, 12, seed=seed), seed, {"added": 0.3}),
+    "Rank 36, 30% deleted": lambda seed: recovery(
+        planted_sequences(350, 60, 36, seed=seed), seed, {"deleted": 0.3}
+    ),
+    "Among 3,000 codes": lambda seed: recovery(
+        ward_protocols(3000, 10, 3000, share=0.03, seed=seed), seed, background=True
+    ),
     "Rare protocols": lambda seed: recovery(
         ward_protocols(2000, 10, 300, share=0.04, seed=seed), seed, background=True
     ),

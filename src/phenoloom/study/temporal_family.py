@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from phenoloom.study.models import StudyModel
 
 MIN_RELATIVE_WEIGHT = 0.01  # of a phenotype's largest; the solver never reaches exactly zero
-MAX_STAYS_FOR_RULES = 5_000  # on which the plain rules beside the model's predictions are learnt
+MAX_STAYS_FOR_RULES = 2_000  # on which the plain rules beside the model's predictions are learnt
+MAX_STAYS_SCORED = 1_000  # in each fold; they hold thousands of cells each
 
 
 class Temporal(Family):
@@ -67,8 +68,8 @@ class Temporal(Family):
 
         seed = model.settings.seed
         X_train, X_test = (
-            model.tensor(part.take(sample_patients(part.patients, MAX_STAYS_FOR_RULES, seed)))
-            for part in (training, tested)
+            model.tensor(part.take(sample_patients(part.patients, most, seed)))
+            for part, most in ((training, MAX_STAYS_FOR_RULES), (tested, MAX_STAYS_SCORED))
         )
         scores = {"hidden": hidden_cell_scores(model.estimator, X_train, X_test, seed)}
         if X_test.lengths.max() > 1:

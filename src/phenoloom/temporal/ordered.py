@@ -32,8 +32,8 @@ SPARE_PHENOTYPES = (
 )
 # The solver's cost is its rank times its steps. It finds the common patterns; single codes lead to the others.
 MAX_SOLVED_PHENOTYPES = 36
-MAX_EVENTS_FOR_SOLVER = 60_000
-MAX_EVENTS_FOR_PATTERNS = 2_000_000
+MAX_EVENTS_FOR_SOLVER = 40_000
+MAX_EVENTS_FOR_PATTERNS = 1_000_000
 MAX_ADJUSTING_CODES = 200  # the most frequent
 ADJUSTING_RIDGE = 200.0  # in stays
 
@@ -152,7 +152,7 @@ class OrderedSWoTTeD(SWoTTeD):
         memberships = self._matches(X, patterns)
         first = most_telling(memberships, y, round(places))
         order = [*first, *np.delete(np.arange(len(patterns)), first)][: self.n_components]
-        return telling_pairs(X, y, memberships[:, order], self._layout(), places), patterns[order]
+        return telling_pairs(X, y, memberships, self._layout(), places), patterns[order]
 
     def _bundles(
         self, X: Sequences, y: np.ndarray | None, ordered: np.ndarray, rng: np.random.Generator, **inputs: Any

@@ -9,7 +9,7 @@ from phenoloom.temporal.moves import recentre, spread_noise, surroundings
 from phenoloom.temporal.phenotypes import Phenotypes
 from phenoloom.temporal.seeding import doubted, reseed
 
-_SPARE_DRAFTS = 0.3  # for each phenotype
+SPARE_DRAFTS = 2  # in a round; more find nothing more
 _LEAST_GAIN = 0.01  # of one phenotype's share of the objective
 _EXACT = 2e-3  # the misfit at which no move could do better
 _NOISY = 0.2  # the misfit that is taken for noise after one round; a third of it after three
@@ -28,7 +28,7 @@ def search(descent: Descent, rank: int, n_rounds: int, rng: np.random.Generator)
     wanted = descent.objective
     if wanted.loss == BERNOULLI:
         descent.objective = wanted._replace(loss=SATURATED, beta=0.0)
-    pool = rank + max(2, round(_SPARE_DRAFTS * rank))
+    pool = rank + SPARE_DRAFTS
     drafts = np.zeros((0, len(descent.totals), descent.layout.window), dtype=np.float32)
     known = Phenotypes.from_dense(descent.layout, drafts, np.zeros(len(descent.totals)))
     lowest, idle = np.inf, 0

@@ -10,6 +10,7 @@ from phenoloom.temporal.ordered_pairs import THRESHOLD, find_pairs
 
 MAX_PAIR_SHARE = 0.375  # of the phenotypes, at distinctness 0
 MIN_GAIN = 10.0  # in log likelihood, that a pair must add to the phenotypes that come with it
+MAX_CORRELATION = 0.6  # of its memberships with those of one phenotype
 MIN_CASES = 5
 MAX_STAYS_A_CLASS = 4_000
 
@@ -56,8 +57,14 @@ def most_telling(features: np.ndarray, y: np.ndarray, count: int) -> list[int]:
 
 
 def _is_new(pair: np.ndarray, described: np.ndarray, y: np.ndarray) -> bool:
-    """A pair is not new if phenotypes that come with it already say as much. Its reverse does not count."""
-    alike = described[:, (pair - pair.mean()) @ described > 0]
+    """A pair is not new if it is part of a phenotype, or if those that come with it say as much.
+
+    Its reverse does not count.
+    """
+    correlations = (pair - pair.mean()) @ described / (len(y) * pair.std() * described.std(axis=0) + 1e-9)
+    alike = described[:, correlations > 0]
+    if correlations.max(initial=0) > MAX_CORRELATION:
+        return False
     return not alike.size or _loss(np.column_stack([alike, pair]), y) < _loss(alike, y) - MIN_GAIN
 
 
