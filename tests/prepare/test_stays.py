@@ -127,8 +127,9 @@ def test_nobody_is_readmitted_after_a_death(tmp_path, header, dead, alive):
     stays = [("1,a", 1, alive), ("1,b", 11, alive), ("2,c", 1, dead)]
     rows = [f"{ids},2020-01-{day:02},first," for ids, day, _ in stays]
     rows += [f"{ids},2020-01-{day + 2:02},last,{mark}" for ids, day, mark in stays]
+    rows += ["3,d,2020-06-01,first,", f"3,d,2020-06-03,last,{alive}"]  # too late to be followed for 30 days
     cohort = load(table(tmp_path, f"patient_id,stay_id,time,code,{header}", *rows), outcome="readmission:30d")
-    assert outcomes(cohort) == {"a": 1, "b": 0, "c": None}
+    assert outcomes(cohort) == {"a": 1, "b": 0, "c": None, "d": None}
 
 
 def test_a_death_at_home_leaves_a_readmission_unknown(tmp_path):
@@ -137,9 +138,9 @@ def test_a_death_at_home_leaves_a_readmission_unknown(tmp_path):
         OMOP,
         death="-9223372036854775807,2020-01-20",
         person="5,1970,8507",
-        visit_occurrence="3,5,9201,2020-01-01,2020-01-05",
+        visit_occurrence="3,5,9201,2020-01-01,2020-01-05\n4,5,9201,2020-09-01,2020-09-05",
     )
-    assert outcomes(load(data, outcome="readmission:30d")) == {"1": None, "2": None, "3": 0}
+    assert outcomes(load(data, outcome="readmission:30d")) == {"1": None, "2": None, "3": 0, "4": None}
 
 
 def test_one_record_a_patient_cannot_show_a_readmission():

@@ -176,7 +176,7 @@ def test_a_table_is_cleaned_for_sql():
 
 
 def test_small_numbers_among_dates_need_their_unit():
-    with pytest.raises(InputError, match="--time-unit 1d"):
+    with pytest.raises(InputError, match="1d since 1970"):
         cleaned({"t": [19753]}, Clock(kind="calendar"), times=["t"])
     for cell, clock in (19753, Clock(DAY, None, "calendar", True)), (2460340.5, Clock(kind="calendar")):
         assert cleaned({"t": [cell]}, clock, times=["t"]) == {"t": [datetime.date(2024, 1, 31)]}
@@ -226,3 +226,35 @@ def test_epochs_in_sqlite(tmp_path):
             INSERT INTO events VALUES (1, 'a', 1583020800.0), (1.0, 'b', 1583193600.0);"""
         )
     assert steps(load(tmp_path / "e.db", step="1d")) == {"1": [("a", 0, 0), ("b", 2, 2)]}
+
+
+def since(year, moment, unit="s"):
+    return str((np.datetime64(moment, unit) - np.datetime64(str(year), unit)).astype(int))
+
+
+@pytest.mark.parametrize("year", [1960, 1970])
+def test_numbers_beside_a_written_birth_need_their_origin(year):
+    rows = {"patient_id": [1], "code": ["a"], "time": [since(year, "2010-06-01T08:00")]}
+    assert len(load(rows)) == 1  # with no other dates, the origin changes nothing
+    with pytest.raises(InputError, match="1s since 1960"):
+        load(rows | {"birth_date": ["1950-01-01"]})
+    for birth, unit in ("1950-01-01", "1s"), (since(year, "1950-01-01", "D"), "1d"):
+        cohort = load(rows | {"birth_date": [birth]}, time_unit=f"{unit} since {year}")
+        assert cohort.stays["age"].to_pylist() == [60]
+
+
+def test_written_times_confirm_the_origin_or_refuse_it():
+    rows = {"patient_id": [1], "code": ["a"], "admit_time": ["2010-05-30 07:00"]}
+    assert steps(load(rows | {"time": [since(1970, "2010-06-01T08:00")]}, step="1d")) == {"1": [("a", 2, 2)]}
+    with pytest.raises(InputError, match="Say where they count from"):
+        load(rows | {"time": [since(1960, "2010-06-01T08:00")]}, step="1d")
+
+
+def test_omop_in_the_days_of_sas(tmp_path):
+    dated = respelt(OMOP, r"(\d{4}-\d\d-\d\d)( [\d:]+)?", lambda match: match[1])
+    days = respelt(dated, r"\d{4}-\d\d-\d\d", lambda match: since(1960, match[0], "D"))
+    data = folder(tmp_path / "days", days)
+    for unit in None, "1d":
+        with pytest.raises(InputError, match="1d since 1960"):
+            load(data, time_unit=unit)
+    assert whole(load(data, time_unit="1d since 1960")) == whole(load(folder(tmp_path / "dated", dated)))

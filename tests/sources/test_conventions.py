@@ -294,3 +294,11 @@ def test_the_flow_names_the_tables_that_fed_each_domain_and_those_absent(tmp_pat
     assert load(tmp_path / "m", **vars(fitted)).flow.absent == {"drug": ("prescriptions",)}
     (tmp_path / "m" / "PRESCRIPTIONS.csv").unlink()
     assert load(tmp_path / "m", **vars(fitted)).flow.absent == {"drug": ("prescriptions",)}
+
+
+def test_a_model_of_format_1_finds_its_codes_in_meds_from_omop(tmp_path):
+    rows = [f"1,2020-03-01 09:00:00,{code}" for code in ("SNOMED/1", "RxNorm/2", "ICD10CM/I50.9")]
+    saved = {"predicting": False, "unit": "patient", "domains": ("event",), "group": {"event": "none"}}
+    cohort = load(meds(tmp_path, *rows), **saved)
+    assert set(cohort.codes.domains) == {"event"}
+    assert sorted(cohort.codes.codes) == ["ICD10CM/I50.9", "RxNorm/2", "SNOMED/1"]

@@ -117,3 +117,15 @@ def test_an_output_hides_no_input_and_is_no_input(tmp_path, out):
         for name in "report.html", "tables/scores.csv":
             write(draft / name, "patient_id,code\n9,ours")
     assert account(tmp_path) == (2, {})
+
+
+@pytest.mark.parametrize("ending", [".csv", ".csv.gz"])
+@pytest.mark.parametrize("quoted", ["x", '"x"'])
+def test_stray_quotation_marks_hide_no_rows_of_a_large_file(tmp_path, monkeypatch, ending, quoted):
+    monkeypatch.setattr(delimited, "_HAND_MADE_BYTES", 0)
+    monkeypatch.setattr(delimited, "_CHUNK_BYTES", 7)
+    sound = ["patient_id,code,note", *(f"{i:x}1,a,{quoted}" for i in range(60))]
+    assert account(write(tmp_path / f"sound{ending}", *sound)) == (60, {})
+    stray = "\n".join(['f1,a,"big, open wound', "2e,b,x", "", 'a3,c,tube 5"'])
+    with pytest.raises(InputError, match="line 62 has a quotation mark that is not closed until line 65"):
+        account(write(tmp_path / f"e{ending}", *sound, stray, "4,d,y"))

@@ -19,7 +19,7 @@ from phenoloom.sources.described_tables import DescribedTables
 from phenoloom.sources.description import Description
 from phenoloom.sources.opening import open_store, recognise
 from phenoloom.sources.scan import Scanner
-from phenoloom.sources.session import Session, open_session, reading
+from phenoloom.sources.session import Session, read_in_session, reading
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,8 @@ def read_first_day(
     A stay is what `phenoloom run` calls one: in MIMIC an admission, here with its first ICU stay. With
     `stay_ids` the rows are those stays in that order; one with no ICU stay has only missing values.
     """
-    with open_session(encoding) as session, ExitStack() as stack:
+
+    def read(session: Session, stack: ExitStack) -> FirstDay:
         store = open_store(session, data, stack)
         description = recognise(store, source)
         if description is None or description.title not in RECIPES:
@@ -106,6 +107,9 @@ def read_first_day(
                 session.db.execute(script)
             values, gases = _gather(session, every_stay=stay_ids is None)
         return FirstDay(values, gases, tuple(t for t in recipe.optional if t in words and not store.find(t)))
+
+    with read_in_session(read, encoding) as first_day:
+        return first_day
 
 
 def _script(stem: str) -> str:

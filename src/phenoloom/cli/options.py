@@ -69,7 +69,7 @@ COHORT: Options = {
     "source": ("NAME", "Override the source that was recognised."),
     "columns": ("code=ITEM,...", "Name the columns of an event table."),
     "date_order": ("dmy|mdy", "How to read a date such as 01/02/2024."),
-    "time_unit": ("DURATION", "What 1 stands for where times are plain numbers. Default 1d."),
+    "time_unit": ("DURATION", "What 1 means in numeric times: 1d (the default), or 1s since 1960."),
     "wild_gap": ("DURATION|none", "A lone time this far from the rest of its stay is a mistake."),
     "encoding": ("NAME", "Encoding of text files. Default UTF-8."),
     "missing": ("TEXT,...", "Further cells that mean no value, such as ? or -1."),

@@ -80,6 +80,7 @@ class Records:
     batches: list[Rows]
     dropped: Counter[str]
     parts: tuple[str, ...]  # those to use
+    shifted_dates: bool = False  # each patient's dates are moved by an amount of their own
     stays: pa.Table | None = None
     patients: pa.Table | None = None
     default_groups: dict[str, str] = field(default_factory=dict)

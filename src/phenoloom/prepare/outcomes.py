@@ -103,9 +103,12 @@ def _readmitted(
     notes["in the data with a death before any readmission: outcome unknown"] = int(died.sum())
     notes["in the data with no end yet: readmission unknown"] = int(unfinished.sum())
     unknown = (start == NO_TIME) | died | unfinished
-    if records.clock == "calendar":  # no source says until when it would have recorded a stay
-        recent = ~unknown & ~again & (last + limit > last.max())
-        notes["in the data that end near its last date: not readmitted so far"] = int(recent.sum())
+    # A readmission could have been recorded only until the source's last admission. Where each patient's
+    # dates are shifted, or count from a start of their own, one patient's say nothing of another's.
+    if records.clock == "calendar" and not records.shifted_dates:
+        recent = ~unknown & ~again & (last + limit > start.max())
+        notes["in the data that end too near its last admission: readmission unknown"] = int(recent.sum())
+        unknown |= recent
     return np.where(unknown, np.nan, again)
 
 

@@ -46,7 +46,7 @@ def clean_table(
         query = f"SELECT {', '.join(cells)} FROM ({table.query})"
         if spelt := [column for column in (*times, *births) if types.get(column) == "VARCHAR"]:
             kept = [column for column in types if used is None or column in used]
-            reader = TimeReader(session, clock, table, types, births)
+            reader = TimeReader(session, clock, table, types, births, ahead=True)
             rows = session.db.sql(reader.select(query, list(map(name, kept)), spelt)).to_arrow_table()
             query = f"SELECT * FROM {session.register(_with_times(rows, reader, clock, spelt).select(kept))}"
     return replace(table, query=query, typed=None)

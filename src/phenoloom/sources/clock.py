@@ -1,5 +1,7 @@
 """Time columns to microseconds. DuckDB reads ISO times; other spellings wait until their table is read."""
 
+import re
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
@@ -9,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from phenoloom.core.durations import DAY, SECOND
+from phenoloom.core.durations import DAY, SECOND, YEAR, duration
 from phenoloom.core.errors import InputError
 from phenoloom.core.ragged import offsets_of
 from phenoloom.core.records import NEVER, NO_TIME, ClockKind
@@ -40,6 +42,8 @@ _NO_DATE = r"^(0+([-/.]0+[-/.]0+([ T].*)?)?|-?infinity|-1)$"  # such as MySQL's 
 _COMPACT_DATE = r"^((1[789]|2[012])\d\d(0\d|1[012])[0-3]\d|99991231)([012]\d[0-5]\d([0-5]\d)?)?(\.0+)?$"
 # Unix times from 1973 to 2286 lie between these in seconds, and a thousand times higher in each finer unit.
 _MIN_EPOCH, _MAX_EPOCH = 1e8, 1e10
+_SAS_ORIGIN = -3653 * DAY  # 1960-01-01, from which Stata counts too
+_MAX_GAP_OF_LAST_DATES = 2 * YEAR  # tables of one export end together, and a wrong origin is ten years off
 _JULIAN_EPOCH = 2440587.5  # the day of 1970-01-01, as SQLite's julianday() counts
 _MAX_JULIAN_DISTANCE = 100_000  # days
 # The moment of a prediction is exact: the end of its day would let in what followed it.
@@ -55,6 +59,66 @@ class Clock:
     kind: ClockKind | None = None
     unit_given: bool = False
     cleaned: Counter[str] = field(default_factory=Counter)  # cells that were not read as they stand
+    origin: int | None = None  # the moment that the number 0 stands for, if the user has said
+    columns: list["_Column"] = field(default_factory=list)  # those on the calendar that have been read
+
+    @classmethod
+    def of(cls, time_unit: str | None, date_order: str | None, kind: ClockKind | None) -> "Clock":
+        """`time_unit` is a length such as "1h", perhaps with an origin: "1s since 1960"."""
+        length, *since = re.split(r"(?i)\s+since\s+", (time_unit or "1d").strip(), maxsplit=1)
+        clock = cls(duration(length, "--time-unit"), date_order, kind, bool(time_unit))
+        if since:
+            try:
+                clock.origin = int(np.datetime64(since[0], "us").astype(np.int64))
+            except ValueError:
+                raise InputError(
+                    f"--time-unit takes a year or date after 'since', not {since[0]!r}"
+                ) from None
+            clock.kind = kind or "calendar"
+        return clock
+
+    def check_origin(self) -> None:
+        """Refuse numbers that were taken to count from 1970, if ages or windows hang on that guess.
+
+        They do beside written dates. The guess stands if both kinds end together or, beside births alone,
+        if even bare dates are in seconds and none is in the future: SAS and Stata count dates in days.
+        """
+        counted = [column for column in self.columns if column.unit]
+        # A description can compute a timestamp from numbers, which is then no witness.
+        written = [
+            column
+            for column in self.columns
+            if not column.unit
+            and not any(column.typed and each.cleaned and each.birth >= column.birth for each in counted)
+        ]
+        if self.origin is not None or not counted or not written:
+            return
+        last = max(counted, key=lambda column: column.latest)
+        if witnesses := [column.latest for column in written if not column.birth]:
+            if abs(max(witnesses) - last.latest) < _MAX_GAP_OF_LAST_DATES:
+                return
+        elif any(column.whole_days and column.unit < DAY for column in counted) and not (
+            0 < last.latest - time.time() * SECOND < -_SAS_ORIGIN
+        ):
+            return
+        unit = "1d" if last.unit == DAY else "1s"
+        raise InputError(
+            f"{last.place} has numbers as times, beside dates in {written[0].place}. Say where they count "
+            f"from: --time-unit '{unit} since 1970' for Unix and R, or '{unit} since 1960' for SAS and Stata"
+        )
+
+
+@dataclass(frozen=True)
+class _Column:
+    """What a column of times shows of the origin. `unit` is 0 where it was written as dates."""
+
+    place: str
+    unit: float
+    latest: int
+    whole_days: bool
+    birth: bool
+    typed: bool
+    cleaned: bool  # read ahead of a description's SQL
 
 
 @dataclass(frozen=True)
@@ -117,7 +181,8 @@ class _Dates:
 class TimeReader:
     """Reads the time columns of one table, batch by batch. The arrays are complete after `settle`.
 
-    `births` are columns in which 1 January 1970 or 1900 is no placeholder.
+    `births` are columns in which 1 January 1970 or 1900 is no placeholder. `ahead` says that the times
+    will be read again, from the result of a description's SQL.
     """
 
     def __init__(
@@ -127,9 +192,12 @@ class TimeReader:
         table: Table,
         types: dict[str, str],
         births: Collection[str] = (),
+        *,
+        ahead: bool = False,
     ) -> None:
         self._nulls, self._clock, self._table, self._types = session.nulls, clock, table, types
-        self._births = births
+        self._births, self._ahead = births, ahead
+        self._units: dict[str, float] = {}  # of the columns that count from an origin
         self._columns: defaultdict[str, list[_Batch]] = defaultdict(list)
         self._kinds: dict[str, ClockKind] = {}  # of the columns in which DuckDB read a time
 
@@ -199,8 +267,18 @@ class TimeReader:
         for column, batches in self._columns.items():
             for batch in batches:
                 np.logical_and(batch.dated, batch.values != NO_TIME, out=batch.dated)
+            self._record(column, values[column])
             if column not in _EXACT_FIELDS:
                 mark_midnights(values[column], [batch.dated for batch in batches], groups, always=by_day)
+
+    def _record(self, column: str, batches: list[np.ndarray]) -> None:
+        latest, unit = max(each.max(initial=NO_TIME) for each in batches), self._units.get(column, 0)
+        if latest != NO_TIME:
+            whole_days = bool(unit) and not any((each[each != NO_TIME] % DAY).any() for each in batches)
+            birth, typed = column in self._births, self._types[column] != "VARCHAR"
+            self._clock.columns.append(
+                _Column(self._table.place, unit, int(latest), whole_days, birth, typed, self._ahead)
+            )
 
     def _parse(self, column: str) -> _Dates | None:
         """Fill in a column of numbers. One of dates must wait for the others."""
@@ -215,7 +293,7 @@ class TimeReader:
                 number[:] = False
         if number.any() and 2 * number.sum() >= (~blank).sum() and self._kinds.get(column) != "calendar":
             unread.refuse(~number & ~blank, "is not a number, as the other times are")
-            unread.fill(self._numbers(unread, number), np.zeros(len(blank), bool))
+            unread.fill(self._numbers(column, unread, number), np.zeros(len(blank), bool))
             return None
         blank |= no_date
         texts = pc.if_else(blank, "", pc.replace_substring_regex(unread.texts, r"^(\d+)\.0+$", r"\1"))
@@ -243,7 +321,7 @@ class TimeReader:
             if not dates.blank.all():
                 self._expect("calendar")
 
-    def _numbers(self, unread: _Unread, number: np.ndarray) -> np.ndarray:
+    def _numbers(self, column: str, unread: _Unread, number: np.ndarray) -> np.ndarray:
         comma, thousands = unread.matches(","), unread.matches(r"^[-+]?[1-9]\d{0,2},\d{3}$")
         if not (comma & ~thousands).any():
             unread.refuse(thousands, "could have a decimal comma or a thousands separator")
@@ -253,12 +331,12 @@ class TimeReader:
             unread.refuse(thousands & unread.matches("0$"), fault)
         texts = pc.replace_substring(pc.if_else(number, unread.texts, "0"), ",", ".")
         amounts = texts.cast(pa.float64()).to_numpy()
-        if (times := self._as_epochs(amounts, number)) is not None:
+        if (times := self._as_epochs(column, amounts, number)) is not None:
             self._expect("calendar")
         elif self._clock.kind == "calendar":
             fault = (
                 "is a number among dates; in a spreadsheet, format its column as dates, "
-                "or if it counts days from 1970-01-01, give --time-unit 1d"
+                "or say where it counts from: --time-unit '1d since 1970', or '1d since 1960' for SAS and Stata"
             )
             unread.refuse(number, fault)
         if times is None:
@@ -267,7 +345,7 @@ class TimeReader:
         unread.refuse(abs(times) > NEVER / 4, "is too large; say what 1 means, as in --time-unit 1s")
         return np.where(number, times.round().astype(np.int64), NO_TIME)
 
-    def _as_epochs(self, amounts: np.ndarray, number: np.ndarray) -> np.ndarray | None:
+    def _as_epochs(self, column: str, amounts: np.ndarray, number: np.ndarray) -> np.ndarray | None:
         """Microseconds since 1970, if the numbers are moments on the calendar and not offsets."""
         clock, sizes = self._clock, abs(amounts[number & (amounts != 0)])
         calendar = clock.kind == "calendar"
@@ -276,14 +354,16 @@ class TimeReader:
         usual = np.median(sizes)
         if calendar and abs(usual - _JULIAN_EPOCH) < _MAX_JULIAN_DISTANCE:
             return ((amounts - _JULIAN_EPOCH) * (DAY / 1000)).round() * 1000 * (amounts != 0)
-        if clock.unit_given and calendar:
-            return amounts * clock.unit
-        for unit in SECOND, SECOND / 1000, 1, 1 / 1000:
-            if _MIN_EPOCH <= usual * unit / SECOND < _MAX_EPOCH and (
-                unit == clock.unit or not clock.unit_given
-            ):
-                return amounts * unit
-        return None
+        units = [
+            unit
+            for unit in (SECOND, SECOND / 1000, 1, 1 / 1000)
+            if _MIN_EPOCH <= usual * unit / SECOND < _MAX_EPOCH
+            and (unit == clock.unit or not clock.unit_given or clock.origin is not None)
+        ]
+        if not units and not (clock.unit_given and calendar):
+            return None
+        self._units[column] = units[0] if units else clock.unit
+        return amounts * self._units[column] + (clock.origin or 0)
 
     def _expect(self, kind: ClockKind) -> None:
         known = self._clock.kind = self._clock.kind or kind

@@ -5,17 +5,20 @@ import glob
 import gzip
 import io
 import re
+import shutil
 import zipfile
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import IO, Any
 
 import duckdb
+import numpy as np
 
 from phenoloom.core.errors import InputError
-from phenoloom.sources.session import Session, literal, name, plain_name
+from phenoloom.sources.session import Session, literal, name, plain_name, reading
 
 HEADER_WITHIN = 50  # lines
 FORMATS = "delimited text, Parquet, a workbook, SAS, Stata or SPSS"
@@ -25,6 +28,7 @@ _HAND_MADE_BYTES = 8_000_000
 # On one thread, DuckDB takes a quotation mark that is never closed for the end of the file. A last row that
 # holds this, in quotation marks, turns that into an error.
 _LAST_ROW = "\x1e"
+_CHUNK_BYTES = 2**20
 
 
 def find_header(rows: Sequence[Sequence[str]], expected: Collection[str]) -> tuple[int, int]:
@@ -48,8 +52,16 @@ def column_names(header: Sequence[str]) -> list[str]:
     return names
 
 
-def text_table(session: Session, path: Path, expected: Collection[str]) -> tuple[str, int]:
-    """A query for the rows of a delimited file, all as text, and the number of lines above them."""
+def text_table(
+    session: Session, path: Path, expected: Collection[str]
+) -> tuple[str, int, Callable[[], None] | None]:
+    """Open a delimited file.
+
+    Returns
+    -------
+    A query for its rows, all as text; the number of lines above them; and the check for stray quotation
+    marks, if that is still to be run.
+    """
     with _opened(path) as raw:
         head = raw.read(64)
     wide = head[:2] in (b"\xff\xfe", b"\xfe\xff")
@@ -87,12 +99,24 @@ def text_table(session: Session, path: Path, expected: Collection[str]) -> tuple
         arguments = ", ".join(f"{key} = {value}" for key, value in settings.items())
         return f"read_csv({literal(glob.escape(str(file)))}, {arguments})"
 
+    def checked(text: IO[str]) -> Iterator[str]:
+        below = islice(enumerate(text, start=1), skip, None)
+        return _checked(takewhile(lambda _: not session.closing, below), path, separator, quote, len(columns))
+
+    def check() -> None:
+        if quote and _has_odd_quotes(session, path):
+            with reading(str(path)), _opened(path) as raw, _decoded(raw, encoding) as text:
+                deque(checked(text), maxlen=0)
+
     def copied(last_row: str = "") -> Path:
         copy = session.scratch / f"{session.fresh_name()}.csv"
         with _opened(path) as raw, _decoded(raw, encoding) as text, copy.open("w", encoding="utf-8") as out:
             out.write("header\n" * skip)  # so that an error names the line as the user's file has it
-            below = islice(enumerate(text, start=1), skip, None)
-            out.writelines(_checked(below, path, separator, quote, len(columns)))
+            if encoding == "utf-8-sig" and not _has_odd_quotes(session, path):
+                deque(islice(text, skip), maxlen=0)
+                shutil.copyfileobj(text, out)
+            else:
+                out.writelines(checked(text))
             out.write(last_row)
         return copy
 
@@ -102,7 +126,7 @@ def text_table(session: Session, path: Path, expected: Collection[str]) -> tuple
         copy = copied(f"\n{quote}{_LAST_ROW}{quote}{separator * (len(columns) - 1)}\n")
         relation = f"{rows(copy, parallel=False)} WHERE {name(columns[0])} IS DISTINCT FROM '{_LAST_ROW}'"
     cells = "nullif(trim(COLUMNS(*)), '') AS '\\0'" if f"{separator} " in lines[skip - 1] else "*"
-    return f"SELECT {cells} FROM {relation}", skip
+    return f"SELECT {cells} FROM {relation}", skip, check if direct and not hand_made else None
 
 
 def _can_be_read(session: Session, relation: str) -> bool:
@@ -113,27 +137,47 @@ def _can_be_read(session: Session, relation: str) -> bool:
     return True
 
 
+def _has_odd_quotes(session: Session, path: Path) -> bool:
+    """Whether some line has an odd number of quotation marks. If none has, every line is one row."""
+    carried = 0
+    with reading(str(path)), _opened(path) as raw:
+        while not session.closing and (chunk := raw.read(_CHUNK_BYTES)):
+            if carried or b'"' in chunk:
+                data = np.frombuffer(chunk, np.uint8)
+                marks = data[np.flatnonzero((data == ord('"')) | (data == ord("\n")) | (data == ord("\r")))]
+                breaks = np.flatnonzero(marks != ord('"'))
+                if ((breaks - np.arange(len(breaks)) + carried) & 1).any():
+                    return True
+                carried = (carried + len(marks) - len(breaks)) & 1
+    return False
+
+
 def _checked(
     lines: Iterable[tuple[int, str]], path: Path, separator: str, quote: str, width: int
 ) -> Iterator[str]:
-    """The numbered lines, unless two stray quotation marks would make one cell of the rows between them."""
+    """The numbered lines, unless two stray quotation marks would make one cell of the rows between them.
 
-    def shape(line: str) -> tuple[int, str]:
-        return line.count(separator) + 1, re.sub(r"\d+", "0", line.partition(separator)[0].strip('" '))
+    A cell's further lines are rows if most have the header's width and begin as its own row does, or if
+    there are several and all have that width.
+    """
 
-    opened, like_rows, first = 0, False, (0, "")
+    def first_cell(line: str) -> str:
+        return re.sub(r"\w*\d\w*", "0", line.partition(separator)[0].strip('" '))
+
+    opened, beginning, n_lines, n_full, n_alike = 0, "", 0, 0, 0
     for number, line in lines:
         odd = quote and line.count(quote) % 2
-        if opened:
-            like_rows = like_rows and shape(line) == first
-            if odd and like_rows:
+        if opened and line.strip():
+            n_lines += 1
+            if line.count(separator) + 1 == width:
+                n_full, n_alike = n_full + 1, n_alike + (first_cell(line) == beginning)
+            if odd and (2 * n_alike > n_lines or (n_full == n_lines > 2 and width > 3)):
                 raise InputError(
                     f"cannot read {path}: line {opened} has a quotation mark that is not closed until line {number}"
                 )
             opened *= not odd
         elif odd and (separator + quote) in (separator + line):
-            opened, first = number, shape(line)
-            like_rows = first[0] == width
+            opened, beginning, n_lines, n_full, n_alike = number, first_cell(line), 0, 0, 0
         yield line
 
 

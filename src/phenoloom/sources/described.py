@@ -95,6 +95,7 @@ class DescribedSource:
             batches=self._scanner.batches,
             dropped=self._scanner.dropped,
             parts=parts if options.domains or not fed else tuple(part for part in parts if part in fed),
+            shifted_dates=self._description.sections.get("shifted_dates", False),
             stays=people.stays,
             patients=people.patients,
             tables=fed,

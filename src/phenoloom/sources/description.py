@@ -43,7 +43,7 @@ _SECTIONS: dict[str, tuple[dict[str, Any], tuple[str, ...]]] = {
         _text("title", "time_unit", "clock")
         | dict.fromkeys(("recognise", "optional", "columns", "concepts", "defaults", "group"), dict)
         | dict.fromkeys(("stays", "patients", "deaths", "cohorts", "ancestors"), dict)
-        | {"events": list},
+        | {"events": list, "shifted_dates": bool},
         ("events",),
     ),
     "stays": (
@@ -103,14 +103,19 @@ def load_description(source: str) -> Description:
         "mimic3": "mimic-iii",
         "mimic4": "mimic-iv",
     }
-    if built_in := known.get(plain_name(source).replace("_", "")):
-        return _parse(_shipped(built_in), built_in)
+    if stem := known.get(plain_name(source).replace("_", "")):
+        return built_in(stem)
     if not source.lower().endswith(".toml"):
         raise InputError(f"--source takes {', '.join(BUILT_IN)}, events or a .toml file, not {source!r}")
     try:
         return _parse(Path(source).read_text(encoding="utf-8-sig"), Path(source).name)
     except (OSError, UnicodeError, tomllib.TOMLDecodeError) as error:
         raise InputError(f"cannot read the description {source}: {error}") from None
+
+
+@cache
+def built_in(stem: str) -> Description:
+    return _parse(_shipped(stem), stem)
 
 
 def _shipped(stem: str) -> str:

@@ -177,7 +177,7 @@ def _scan(scanner: Scanner, table: Table, fields: dict[str, str], columns: Mappi
     blank = f"{patient} IS NULL OR ({code} IS NULL AND trim({patient}::VARCHAR) = '')"
     ids, times = ([columns[key] for key in keys if key in columns] for keys in (_IDS, _TIMES))
     with reading(table.place):
-        table = with_numbers(scanner.session, table, ids, times)
+        table = with_numbers(scanner.session, table, ids, times if scanner.clock.origin is None else ())
     unlabelled = (
         f"WHEN {code} IS NULL AND {fields['outcome']} IS NULL THEN 'no code'" if "outcome" in fields else ""
     )

@@ -2,24 +2,24 @@
 
 import os
 import re
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from phenoloom.core.durations import duration
 from phenoloom.core.errors import InputError, OutcomeAbsent
 from phenoloom.core.options import DataOptions
 from phenoloom.core.records import Records
 from phenoloom.sources.clock import Clock
 from phenoloom.sources.databases import DATABASE_FILES, database_file_store, database_store, is_url
 from phenoloom.sources.described import DescribedSource
-from phenoloom.sources.description import BUILT_IN, Description, load_description
+from phenoloom.sources.description import BUILT_IN, Description, built_in, load_description
+from phenoloom.sources.domains import ONE_DOMAIN
 from phenoloom.sources.event_table import read_event_tables
 from phenoloom.sources.files import file_store
 from phenoloom.sources.scan import Progress, Scanner
-from phenoloom.sources.session import MalformedTextError, Session, open_session, plain_name
+from phenoloom.sources.session import Session, plain_name, read_in_session
 from phenoloom.sources.side_tables import (
     DETAIL_NAMES,
     ID_NAMES,
@@ -32,30 +32,17 @@ from phenoloom.sources.stores import Store, frame_store
 _GROUPING = re.compile(r"[a-z0-9-]+|(prefix|ancestor):.*", re.IGNORECASE)
 
 
-@contextmanager
 def open_records(
     data: Any, options: DataOptions, purpose: str, progress: Progress | None = None
-) -> Iterator[Records]:
+) -> AbstractContextManager[Records]:
     """The records of a path, URL or frame. Their `ancestors` can be called until the context ends.
 
     `purpose` picks a source's default domains: "stay", "window" or "temporal".
     """
     if options.date_order not in (None, "dmy", "mdy"):
         raise InputError(f"--date-order takes dmy or mdy, not {options.date_order!r}")
-    # Threads share a large text file by guessing where rows begin, which quoted line breaks can defeat.
-    for careful in False, True:
-        with (
-            open_session(options.encoding, options.missing, careful=careful) as session,
-            ExitStack() as stack,
-        ):
-            try:
-                records = _read(session, stack, data, options, purpose, progress)
-            except MalformedTextError:
-                if careful:
-                    raise
-                continue
-            yield records
-            return
+    read = partial(_read, data=data, options=options, purpose=purpose, progress=progress)
+    return read_in_session(read, options.encoding, options.missing)
 
 
 def _read(
@@ -68,9 +55,11 @@ def _read(
 ) -> Records:
     store = open_store(session, data, stack)
     description = recognise(store, options.source)
+    if description and description.title == "MEDS" and options.settled and not options.code_systems:
+        # Models of format 1 have all codes without "//" in one domain, and score by the reading of their day.
+        description = built_in("meds-format1") if ONE_DOMAIN in options.domains else description
     own = description.sections if description else {}
-    unit = duration(own.get("time_unit") or options.time_unit or "1d", "--time-unit")
-    clock = Clock(unit, options.date_order, own.get("clock"), bool(own.get("time_unit") or options.time_unit))
+    clock = Clock.of(own.get("time_unit") or options.time_unit, options.date_order, own.get("clock"))
     scanner = Scanner(session, clock, progress=progress)
     source = DescribedSource(scanner, store, description) if description else None
     endpoint = options.endpoint
@@ -108,6 +97,7 @@ def _read(
         )
     else:
         records = source.read(options, purpose, outcome)
+    clock.check_origin()
     side_files = [Path(path) for path in (outcome_file, options.index_time, *options.group.values()) if path]
     return replace(
         records,

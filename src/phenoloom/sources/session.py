@@ -1,12 +1,14 @@
 """A DuckDB connection that works offline and keeps its scratch files private."""
 
 import re
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 from tempfile import gettempdir
+from typing import TypeVar
 
 import duckdb
 
@@ -34,6 +36,7 @@ CREATE MACRO yes(x) AS CASE WHEN lower(trim(x)) IN ('t', 'true', 'y', 'yes') THE
     WHEN try_cast(replace(x, ',', '.') AS DOUBLE) IN (0, 1) THEN try_cast(replace(x, ',', '.') AS DOUBLE) = 1
     ELSE error('the flag ' || x || ' is not 0/1, yes/no, true/false or blank') END;
 """
+_Result = TypeVar("_Result")
 
 
 class MalformedTextError(InputError):
@@ -65,6 +68,21 @@ class Session:
     nulls: NullWords = field(default_factory=NullWords)
     careful: bool = False  # try each large text file first, to see whether threads can share it
     _serial: Iterator[int] = field(default_factory=count)
+    closing: bool = False  # tells the checks that still run to give up
+    _pool: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(2))
+    _checks: list[Future[None]] = field(default_factory=list)
+
+    def meanwhile(self, check: Callable[[], None]) -> None:
+        """Run a check on another thread. If it fails, the session ends in its error."""
+        self._checks.append(self._pool.submit(check))
+
+    def await_checks(self) -> None:
+        for check in self._checks:
+            check.result()
+
+    def stop_checks(self) -> None:
+        self.closing = True
+        self._pool.shutdown(cancel_futures=True)
 
     def fresh_name(self) -> str:
         return f"_scratch_{next(self._serial)}"
@@ -97,7 +115,34 @@ def open_session(
             db.execute("SET enable_progress_bar_print = false; SET progress_bar_time = 0")
             db.execute("SET streaming_buffer_size = '64MB'")  # DuckDB reads ahead while a batch is coded
             db.execute(_MACROS)
-            yield Session(db, scratch, encoding, NullWords([word.strip() for word in missing]), careful)
+            session = Session(db, scratch, encoding, NullWords([word.strip() for word in missing]), careful)
+            try:
+                yield session
+                session.await_checks()
+            finally:
+                session.stop_checks()
+
+
+@contextmanager
+def read_in_session(
+    read: Callable[[Session, ExitStack], _Result], encoding: str | None, missing: Collection[str] = ()
+) -> Iterator[_Result]:
+    """The result of `read`, whose session and stack stay open until the context ends.
+
+    Threads share a large text file by guessing where rows begin, which quoted line breaks can defeat.
+    It is then read again, on one thread.
+    """
+    for careful in False, True:
+        with open_session(encoding, missing, careful=careful) as session, ExitStack() as stack:
+            try:
+                result = read(session, stack)
+            except MalformedTextError:
+                if careful:
+                    raise
+                continue
+            session.await_checks()
+            yield result
+            return
 
 
 @contextmanager

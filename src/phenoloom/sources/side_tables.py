@@ -182,7 +182,7 @@ def _only_table(scanner: Scanner, path: str, expected: Collection[str], what: st
     if not Path(path).exists():
         raise InputError(f"there is no {what} file {path}")
     store = file_store(scanner.session, Path(path))
-    tables = [entry.open(expected) for entry in store.entries]
+    tables = [store.read(entry, expected) for entry in store.entries]
     if not tables:
         raise InputError(f"{path} holds no tables")
     if Path(path).is_dir():

@@ -27,6 +27,7 @@ class Table:
     columns: list[str]
     lines_above: int | None = None
     typed: str | None = None  # the query before its numbers became text, where the table has types
+    check: Callable[[], None] | None = None  # starts the check of a file whose rows are to be used
 
     def row(self, number: int) -> str:
         """Where to find a row. Blank lines are not rows, so its line can be further down."""
@@ -88,7 +89,10 @@ class Store:
     def read(self, entry: Entry, expected: Collection[str]) -> Table:
         """Open a table whose rows will be used."""
         self._read.add(entry.place)
-        return entry.open(expected)
+        table = entry.open(expected)
+        if table.check:
+            table.check()
+        return table
 
     def skip(self, entry: Entry, reason: str) -> None:
         self.skipped[entry.place] = reason
