@@ -78,24 +78,30 @@ def test_shuffled_labels_score_as_chance(tmp_path):
 
 
 def test_nothing_is_learnt_or_chosen_from_the_patients_that_it_scores(icu, monkeypatch):
-    seen, scored = [], []
+    seen, shared = {}, []
     learn, add_scores = fitting.learn_vocabulary, validating.HeldOut.add_scores
 
+    def ids(cohort):
+        return set(cohort.stays["patient_id"].to_pylist())
+
     def learning(cohort):
-        seen.append(set(cohort.stays["patient_id"].to_pylist()))
-        return learn(cohort)
+        vocabulary = learn(cohort)
+        seen[id(vocabulary)] = vocabulary, ids(cohort)
+        return vocabulary
+
+    def choosing(cohort, settings):
+        seen["choice"] = ids(cohort)
+        return fitting.choose_sizes(cohort, settings)
 
     def scoring(self, model, rows):
-        tested = set(self.cohort.take(rows).stays["patient_id"].to_pylist())
-        scored.append((len(seen), tested & set().union(*seen[-2:])))
+        shared.append(ids(self.cohort.take(rows)) & (seen[id(model.vocabulary)][1] | seen.pop("choice")))
         return add_scores(self, model, rows)
 
     monkeypatch.setattr(fitting, "learn_vocabulary", learning)
+    monkeypatch.setattr(validating, "choose_sizes", choosing)
     monkeypatch.setattr(validating.HeldOut, "add_scores", scoring)
     phenoloom.run(icu / "events.csv", outcome=icu / "outcomes.csv", rank="auto", folds=2)
-    (first, shared_first), (second, shared_second) = scored
-    assert first >= 4 and second >= first + 2  # each fold both chooses and fits
-    assert not shared_first and not shared_second
+    assert shared == [set(), set()]
 
 
 def test_a_large_cohort_is_refitted_on_a_sample_and_sized_on_the_rest(monkeypatch):

@@ -1,4 +1,4 @@
-"""Choose the number of phenotypes, or their length, without labels.
+"""Choose the number of phenotypes, or their length.
 
 Each candidate is fitted to two halves of the patients. Its loss is measured on cells hidden from the other
 half, and its stability is the mean similarity between the two halves' phenotypes.
@@ -16,6 +16,7 @@ from phenoloom.evaluate.stability import match_weights
 
 LADDER = (1, 2, 3, 4, 6, 8, 11, 15, 20, 27, 36, 50)
 PRICE = 0.2  # one more phenotype must gain this share of what the average phenotype gains
+RECURRING = 0.7  # the similarity between two halves above which a short phenotype earns its place
 ENOUGH = 0.97  # the share of the best window's merit that a shorter window must keep
 
 
@@ -25,6 +26,13 @@ class Trial(NamedTuple):
 
     def merit(self, baseline: float, rank: int) -> float:
         return (baseline - self.loss) * self.stability / rank**PRICE
+
+
+class RecurrenceTrial(Trial):
+    """For short phenotypes, of which real records always hold one more: those that come back decide."""
+
+    def merit(self, baseline: float, rank: int) -> float:
+        return rank * (self.stability - RECURRING)
 
 
 @dataclass(frozen=True)

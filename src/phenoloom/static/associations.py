@@ -11,7 +11,7 @@ from phenoloom.static.pair_counts import PairCounts
 
 # A code's variance is padded before it scales a covariance, since a rare code's correlations are mostly
 # chance, and a group that hardly anyone is in should not take a place.
-PRIOR_STAYS = 300
+PRIOR_STAYS = 400
 VARIANCE_FLOOR = 0.002
 # Long records have more of every code. This share of each code's regression on the record's length is taken
 # out; all of it would also take out the conditions that make a record long.

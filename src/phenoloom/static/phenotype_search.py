@@ -18,9 +18,7 @@ from phenoloom.static.symmetric_nmf import BARRED, FREE, PINNED, Penalties, Solv
 # bounds. A rarer code's scaled covariances are too small to win a place.
 MIN_COUNTED_CODES, MAX_COUNTED_CODES = 1000, 4000
 MAX_OVERLAP_PENALTY = 12.0  # μ at a distinctness of 1. It falls with the fourth power, to 0.75 at the default
-# A weight is W times the code's scale to this power. 0 would follow its correlation with the phenotype, which
-# favours rare codes, and -1 its chance in a member, which favours common ones.
-RARITY = -0.5
+MIN_RELATIVE_LOADING = 0.1  # of a phenotype's largest. A large cohort can show ties too faint to matter
 MIN_CODE_GAIN = 0.012  # τ, beyond chance: a code that adds less is only more to read
 
 
@@ -96,20 +94,20 @@ class PhenotypeSearch:
             np.zeros((rank, len(self.frequencies))),
             np.zeros((rank + 1, len(self.frequencies))),
         )
-        weights = associations.tuned(best.loadings * associations.scale ** (RARITY - 1), outcome)
-        components[:, codes] = unit_rows(weights * associations.scale)
-        loadings[:, codes] = np.vstack([best.loadings, associations.length_loadings]) / associations.scale
+        clear = best.loadings >= MIN_RELATIVE_LOADING * best.loadings.max(axis=1, keepdims=True)
+        W = best.loadings * (clear | self.known.pinned[:rank, codes])
+        components[:, codes] = unit_rows(
+            associations.tuned(W / associations.scale, outcome) * associations.scale
+        )
+        loadings[:, codes] = np.vstack([W, associations.length_loadings]) / associations.scale
         gains = np.where(components.any(axis=1), np.maximum(best.gains, 1e-9), 0)
         return Found(components, loadings, gains, best.losses, best.converged)
 
-    def strengths(self, loadings: np.ndarray) -> np.ndarray:
-        """How much of these stays' associations each phenotype of another fit explains, beside the others.
-
-        It is the root of what the squared error would rise by without the phenotype, and negative if it fell.
-        """
-        W = loadings[:-1, self.counts.codes] * self.associations.scale
+    def unexplained(self, loadings: np.ndarray) -> float:
+        """The share of the squares of these stays' associations that another fit's phenotypes leave."""
+        W, pairs = loadings[:-1, self.counts.codes] * self.associations.scale, self.associations.pairs
         used = np.flatnonzero(W.any(axis=0))
-        W, squares = W[:, used], W[:, used] ** 2
-        residual = self.associations.pairs[np.ix_(used, used)] - W.T @ W + np.diag(squares.sum(axis=0))
-        gains = 2 * (W @ residual * W).sum(axis=1) + squares.sum(axis=1) ** 2 - (squares**2).sum(axis=1)
-        return np.sign(gains) * np.sqrt(np.abs(gains))
+        model = W[:, used].T @ W[:, used]
+        np.fill_diagonal(model, 0)
+        gain = (model * (2 * pairs[np.ix_(used, used)] - model)).sum()
+        return float(1 - gain / max(np.vdot(pairs, pairs), 1e-12))

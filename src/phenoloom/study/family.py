@@ -26,6 +26,8 @@ class Refit(NamedTuple):
 class Family(ABC):
     """The methods with a body are those in which a model without steps has nothing to add."""
 
+    max_refit_stays = 40_000  # a fold's refit is made on a sample of about this size, where there are more
+
     @abstractmethod
     def tensor(self, cohort: Cohort, vocabulary: Vocabulary) -> Any:
         """What the family's estimators take as `X`."""

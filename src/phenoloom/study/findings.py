@@ -53,7 +53,7 @@ def gather_findings(
         Census(tested.patients, census.least), tested.outcome, held_out.risk, cohort.true_rate
     )
     counted = _counted_for_prevalence(cohort, held_out, tables)
-    members = (memberships >= MEMBER * model.typical) & (model.typical > 0)
+    members = model.strengths(memberships) >= MEMBER
     sample = np.flatnonzero(counted)
     sample = sample[sample_patients(cohort.patients[sample], _STAYS_FOR_DESCRIPTION, settings.seed)]
     sampled = cohort.take(sample)

@@ -11,6 +11,7 @@ from phenoloom.core.cohort import Cohort
 from phenoloom.core.errors import InputError
 from phenoloom.core.vocabulary import Vocabulary
 from phenoloom.evaluate.folds import sample_patients
+from phenoloom.evaluate.outcome_tables import MEMBER
 from phenoloom.evaluate.performance import has_both_classes, sampling_shift
 from phenoloom.evaluate.rank_choice import Choice, Trial, choose_rank, choose_window
 from phenoloom.prepare.tensors import learn_vocabulary
@@ -45,14 +46,21 @@ def calibrated(estimator: Any, vocabulary: Vocabulary, settings: Settings, cohor
         estimator.intercept_ += sampling_shift(cohort.outcome, cohort.true_rate)
     sample = cohort.take(sample_patients(cohort.patients, _STAYS_FOR_SCALE, settings.seed))
     memberships = estimator.transform(FAMILIES[settings.model].tensor(sample, vocabulary))
-    return StudyModel(estimator, vocabulary, settings, _typical(memberships))
+    return StudyModel(estimator, vocabulary, settings, *_membership_scale(memberships))
 
 
-def _typical(memberships: np.ndarray) -> np.ndarray:
-    """The membership below which half of a phenotype's total lies. The many slight ones hardly move it."""
-    ordered = np.sort(memberships, axis=0)
-    totals = np.cumsum(ordered, axis=0, dtype=np.float64)
-    return ordered[np.argmax(totals >= totals[-1] / 2, axis=0), np.arange(ordered.shape[1])]
+def _membership_scale(memberships: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each phenotype, the memberships that count as a strength of 1 and of 0.
+
+    The stays are split in two where the means of the two groups lie furthest apart for their sizes (Otsu's
+    method). The upper group are the members: their mean has strength 1, and the split has strength `MEMBER`.
+    """
+    ordered, n = np.sort(np.vstack([0 * memberships[:1], memberships]), axis=0), len(memberships) + 1
+    below, totals = np.arange(1, n)[:, None], np.cumsum(ordered, axis=0, dtype=np.float64)
+    lower, upper = totals[:-1] / below, (totals[-1] - totals[:-1]) / (n - below)
+    best = np.argmax(below * (n - below) * (upper - lower) ** 2, axis=0), np.arange(ordered.shape[1])
+    typical, split = upper[best], (lower[best] + upper[best]) / 2
+    return typical, (split - MEMBER * typical) / (1 - MEMBER)
 
 
 @timed("fitting")

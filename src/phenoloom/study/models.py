@@ -48,6 +48,7 @@ class StudyModel:
     vocabulary: Vocabulary
     settings: Settings
     typical: np.ndarray
+    floor: np.ndarray  # the membership up to which a stay has nothing of the phenotype
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "StudyModel":
@@ -60,7 +61,13 @@ class StudyModel:
         try:
             study = estimator.study_
             vocabulary = Vocabulary(**{name: tuple(column) for name, column in study["vocabulary"].items()})
-            model = cls(estimator, vocabulary, Settings.gather(**study["settings"]), study["typical"])
+            model = cls(
+                estimator,
+                vocabulary,
+                Settings.gather(**study["settings"]),
+                study["typical"],
+                study.get("floor", 0 * study["typical"]),
+            )
             if model.phenotypes.weights.shape[:2] != (len(study["names"]), len(vocabulary)):
                 raise ValueError("its factors and its vocabulary differ in size")
             if missing := _RECORDED - study.keys():
@@ -76,6 +83,7 @@ class StudyModel:
             "vocabulary": asdict(self.vocabulary),
             "settings": settings.with_paths(lambda path: Path(path).name).plain(),
             "typical": self.typical,
+            "floor": self.floor,
         }
 
     @property
@@ -104,8 +112,9 @@ class StudyModel:
             return self.family.tensor(cohort, self.vocabulary)
 
     def strengths(self, memberships: np.ndarray) -> np.ndarray:
-        """Memberships as shares of a typical member's, so that any two phenotypes or models compare."""
-        return np.divide(memberships, self.typical, out=np.zeros_like(memberships), where=self.typical > 0)
+        """Memberships from 0 at the floor to 1 for a typical member, so that any two phenotypes or models compare."""
+        above = np.maximum(memberships - self.floor, 0)
+        return np.divide(above, self.typical - self.floor, out=np.zeros_like(above), where=self.typical > 0)
 
     def score(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
         """The (stays, phenotypes) memberships, and the risks: NaN if the model had no outcome."""

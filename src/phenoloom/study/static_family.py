@@ -10,7 +10,7 @@ from scipy.special import expit
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.vocabulary import Vocabulary
 from phenoloom.evaluate.folds import patient_folds, sample_patients
-from phenoloom.evaluate.rank_choice import LADDER, Trial
+from phenoloom.evaluate.rank_choice import LADDER, RecurrenceTrial, Trial
 from phenoloom.evaluate.stability import match_weights
 from phenoloom.prepare import tensors
 from phenoloom.study.family import Family
@@ -20,6 +20,8 @@ _STAYS_FOR_SIMILARITY = 20_000
 
 
 class Static(Family):
+    max_refit_stays = 120_000
+
     def tensor(self, cohort: Cohort, vocabulary: Vocabulary) -> Any:
         from phenoloom.core.cooccurrence import Cooccurrence
 
@@ -68,11 +70,11 @@ class Static(Family):
                 search.find(sized.rank, half.outcome, generator)
                 for search, half in zip(searches, halves, strict=True)
             ]
-            strengths = [
-                other.strengths(own.loadings).sum() for own, other in zip(found, searches[::-1], strict=True)
+            losses = [
+                other.unexplained(own.loadings) for own, other in zip(found, searches[::-1], strict=True)
             ]
             similarities = match_weights(*(each.components[:, :, None] for each in found))[2]
-            return Trial(-float(np.mean(strengths)), float(similarities.mean()))
+            return RecurrenceTrial(float(np.mean(losses)), float(similarities.mean()))
 
         return trial
 

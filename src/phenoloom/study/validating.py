@@ -21,7 +21,7 @@ from phenoloom.study.models import StudyModel
 from phenoloom.study.progress import Progress, timed
 from phenoloom.study.settings import Settings
 
-MOST_STAYS = 50_000  # refits and scores use a sample of about this size on larger cohorts
+MOST_STAYS = 50_000  # scores use a sample of about this size on larger cohorts
 _MOST_STEPS = 28
 _STAYS_FOR_STEP_RISKS = 5_000  # each step costs a projection
 _STAYS_FOR_FIT = 5_000
@@ -98,11 +98,10 @@ def own_split(cohort: Cohort) -> Fold | None:
     return Fold(np.flatnonzero(~held_out), np.flatnonzero(held_out)) if 0 < held_out.mean() < 1 else None
 
 
-def bounded(cohort: Cohort, rows: np.ndarray, seed: int) -> np.ndarray:
-    """These rows, or those of a sample of their patients if they are well over `MOST_STAYS`."""
-    if len(rows) < 1.2 * MOST_STAYS:
-        return rows
-    return rows[sample_patients(cohort.patients[rows], MOST_STAYS, seed)]
+def bounded(cohort: Cohort, rows: np.ndarray, seed: int, most: int | None = None) -> np.ndarray:
+    """These rows, or those of a sample of their patients if they are well over `most` or `MOST_STAYS`."""
+    most = most or MOST_STAYS
+    return rows if len(rows) < 1.2 * most else rows[sample_patients(cohort.patients[rows], most, seed)]
 
 
 def never_scored(cohort: Cohort, split: Fold | None, seed: int) -> np.ndarray:
@@ -125,22 +124,22 @@ def validate(
     with `auto` if the scored patients took part in that choice: the folds then make it again without them.
     """
     settings, rank = final.settings, len(final.phenotypes)
-    rows = bounded(cohort, split.train if split else np.arange(len(cohort)), settings.seed)
-    training = cohort.take(rows)
-    refits = _refits(training, settings, progress)
+    training = cohort.take(split.train) if split else cohort
+    rows = bounded(training, np.arange(len(training)), settings.seed)
+    refits = _refits(training, rows, final, progress)
     if final.family.revise(final, training, refits):
         final = calibrated(final.estimator, final.vocabulary, settings, training)
     if split:
         held_out = HeldOut.blank(cohort, bounded(cohort, split.test, settings.seed), "split", rank)
         everyone = np.arange(len(held_out.rows))
         held_out.strengths[:] = held_out.add_scores(final, everyone)
-        held_out.add_yardsticks(final, training, everyone)
+        held_out.add_yardsticks(final, training.take(rows), everyone)
     else:
         held_out = HeldOut.blank(cohort, rows, "folds", rank)
     similarities = []
-    for number, (refit, train, test) in enumerate(refits):
+    for number, (refit, train, tested) in enumerate(refits):
         progress(f"Scoring fold {number + 1} of {len(refits)}", 0.7 + 0.3 * number / len(refits))
-        part, seed = training.take(train), refit.settings.seed
+        part, seed, test = training.take(train), refit.settings.seed, np.searchsorted(rows, tested)
         partner, similarity = final.phenotypes.counterparts(refit.phenotypes)
         similarities.append(similarity)
         if split:
@@ -150,7 +149,7 @@ def validate(
             held_out.strengths[test] = held_out.add_scores(refit, test)[:, partner] * found
             held_out.add_yardsticks(refit, part, test)
             continue
-        memberships = refit.estimator.transform(refit.tensor(training.take(test)))
+        memberships = refit.estimator.transform(refit.tensor(training.take(tested)))
         held_out.strengths[test] = refit.strengths(memberships)[:, partner] * found
         if final.predicts or not held_out.fits:  # where there are no risks to pool, one fold is enough
             with suppress(InputError):
@@ -161,15 +160,17 @@ def validate(
     return final, held_out, np.reshape(similarities, (-1, rank))
 
 
-def _refits(cohort: Cohort, settings: Settings, progress: Progress) -> list[Refit]:
-    folds, refits = patient_folds(cohort.patients, cohort.outcome, settings.folds or 5, settings.seed), []
+def _refits(cohort: Cohort, scored: np.ndarray, final: StudyModel, progress: Progress) -> list[Refit]:
+    """One for each fold that can be fitted, since too few patients may be left for any code."""
+    settings, refits = final.settings, []
+    folds = patient_folds(cohort.patients, cohort.outcome, settings.folds or 5, settings.seed)
     for number, (train, test) in enumerate(folds if len(folds) > 1 else []):
         progress(f"Refitting without fold {number + 1} of {len(folds)}", 0.7 * number / len(folds))
-        with suppress(
-            InputError
-        ):  # too few patients are left for any code; the report counts the refits made
-            model = fit_model(cohort.take(train), replace(settings, seed=settings.seed + 1 + number))
-            refits.append(Refit(model, train, test))
+        seed = settings.seed + 1 + number
+        train = bounded(cohort, train, seed, final.family.max_refit_stays)
+        with suppress(InputError):
+            model = fit_model(cohort.take(train), replace(settings, seed=seed))
+            refits.append(Refit(model, train, np.intersect1d(test, scored, assume_unique=True)))
     return refits
 
 
