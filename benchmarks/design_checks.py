@@ -14,8 +14,8 @@ import pyarrow.parquet as pq
 from common import data_folder, show
 from scipy.special import expit
 
+from phenoloom.config.settings import Settings
 from phenoloom.study.loading import load_cohort
-from phenoloom.study.settings import Settings
 from phenoloom.synthetic.icu import icu_cohort
 from phenoloom.synthetic.simulation import Simulation
 

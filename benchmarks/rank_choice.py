@@ -12,10 +12,10 @@ import numpy as np
 from common import show
 
 import phenoloom
+from phenoloom.config.settings import Settings
 from phenoloom.core.vocabulary import Vocabulary
 from phenoloom.evaluate.stability import PhenotypeSet
 from phenoloom.study.fitting import choose_sizes
-from phenoloom.study.settings import Settings
 from phenoloom.synthetic.simulation import Simulation
 
 

@@ -15,13 +15,13 @@ _HOMES = {
     "SWoTTeD": "temporal",
     "Sequences": "core.sequences",
     "SupervisedCP": "static",
-    "apply": "study.applying",
-    "compare": "study.comparing",
+    "apply": "study.apply",
+    "compare": "study.compare",
     "explain": "study.scoring",
     "load_model": "study.models",
     "on_cluster": "engine.placement",
     "on_disk": "engine.placement",
-    "run": "study.running",
+    "run": "study.run",
     "score": "study.scoring",
 }
 __all__ = list(_HOMES)

@@ -4,7 +4,7 @@ import typer
 from typer.testing import CliRunner
 
 from phenoloom.cli.options import COHORT, taking
-from phenoloom.study.settings import Settings
+from phenoloom.config.settings import Settings
 
 
 def test_a_list_that_is_given_twice_keeps_both_parts():

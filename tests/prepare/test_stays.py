@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from phenoloom.config.settings import Settings
 from phenoloom.core.errors import InputError
-from phenoloom.study.settings import Settings
 from phenoloom.study.validating import own_split
 from tests.prepare.wards import Ward, at
 from tests.sources.tables import EICU, MIMIC_III, OMOP, codes, column, folder, load, meds_folder, write

@@ -9,7 +9,7 @@ import pytest
 import phenoloom
 from phenoloom import InputError
 from phenoloom.core import model_file
-from phenoloom.study.redrawing import redraw
+from phenoloom.study.report import redraw
 from phenoloom.synthetic.icu import icu_cohort
 
 

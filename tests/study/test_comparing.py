@@ -11,9 +11,9 @@ import phenoloom
 from phenoloom import InputError
 from phenoloom.baselines import extra
 from phenoloom.cli.commands import app
+from phenoloom.config.settings import Settings
 from phenoloom.study import methods
 from phenoloom.study.loading import load_cohort
-from phenoloom.study.settings import Settings
 from phenoloom.synthetic.static import planted_cooccurrence
 from phenoloom.synthetic.temporal import planted_sequences
 

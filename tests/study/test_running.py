@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import phenoloom
-from phenoloom.study import fitting, running, validating
+from phenoloom.study import fitting, run, validating
 from phenoloom.synthetic.simulation import Simulation
 
 
@@ -108,7 +108,7 @@ def test_a_large_cohort_is_refitted_on_a_sample_and_sized_on_the_rest(monkeypatc
     chosen_on = []
     monkeypatch.setattr(validating, "MOST_STAYS", 300)
     monkeypatch.setattr(
-        running,
+        run,
         "choose_sizes",
         lambda cohort, *rest: chosen_on.append(cohort) or fitting.choose_sizes(cohort, *rest),
     )

@@ -7,7 +7,7 @@ import pytest
 from pyarrow import csv
 
 import phenoloom
-from phenoloom.study.settings import Settings
+from phenoloom.config.settings import Settings
 
 MODELS = sorted((Path(__file__).parent / "stored").glob("*/*.npz"))
 

@@ -80,7 +80,7 @@ def demo(
 def inspect(data: Data, config: Config = None, **settings: Any) -> None:
     """Show what would be read, and what left out."""
     with working() as progress:
-        from phenoloom.study.inspecting import inspect_data
+        from phenoloom.study.inspect import inspect_data
 
         account = inspect_data(data, config=config, progress=progress, **settings)
     typer.echo(account)
@@ -103,7 +103,7 @@ def run(
 ) -> None:
     """Find phenotypes; write scores, model and report."""
     with working(compiles=True) as progress:
-        from phenoloom.study.running import run
+        from phenoloom.study.run import run
 
         result = run(
             data, out=out, config=config, scratch=scratch, scheduler=scheduler, progress=progress, **settings
@@ -118,7 +118,7 @@ def apply(
 ) -> None:
     """Score another cohort with a saved model."""
     with working(compiles=True) as progress:
-        from phenoloom.study.applying import apply
+        from phenoloom.study.apply import apply
 
         result = apply(model, data, out=out, beside=beside, progress=progress, **settings)
     _announce(result, out, timings)
@@ -158,7 +158,7 @@ def compare(
 ) -> None:
     """Set our model beside the baselines, on the same folds."""
     with working(compiles=True) as progress:
-        from phenoloom.study.comparing import compare
+        from phenoloom.study.compare import compare
 
         result = compare(
             data, out=out, config=config, methods=methods, stays=stays, progress=progress, **settings
@@ -177,7 +177,7 @@ def report(
 ) -> None:
     """Redraw a report with new names, without refitting."""
     with working():
-        from phenoloom.study.redrawing import redraw
+        from phenoloom.study.report import redraw
 
         redraw(folder, names=names, beside=beside)
     typer.echo(f"Report: {folder / 'report.html'}")

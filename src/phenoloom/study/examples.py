@@ -27,7 +27,7 @@ def write_demo(
 ) -> str:
     """Write a synthetic ICU cohort and both kinds of study of it. Returns what to tell the user."""
     from phenoloom.study.results import FILES
-    from phenoloom.study.running import run
+    from phenoloom.study.run import run
     from phenoloom.synthetic.icu import icu_cohort
 
     out = Path(out)

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from phenoloom.config.settings import Settings
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.vocabulary import Vocabulary
 from phenoloom.evaluate.rank_choice import Halves, Trial
-from phenoloom.study.settings import Settings
 
 if TYPE_CHECKING:
     from phenoloom.study.models import StudyModel

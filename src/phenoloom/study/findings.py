@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from phenoloom import __version__
+from phenoloom.config.settings import Settings
 from phenoloom.core.cohort import Cohort, Flow
 from phenoloom.core.errors import InputError
 from phenoloom.core.vocabulary import Vocabulary
@@ -27,7 +28,6 @@ from phenoloom.evaluate.stability import PhenotypeSet
 from phenoloom.study.accounts import cohort_findings
 from phenoloom.study.marks import mark_phenotypes
 from phenoloom.study.models import StudyModel
-from phenoloom.study.settings import Settings
 from phenoloom.study.validating import HeldOut
 
 FORMAT_VERSION = 1

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import has_fit_parameter
 
+from phenoloom.config.settings import Settings
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.errors import InputError
 from phenoloom.core.vocabulary import Vocabulary
@@ -18,7 +19,6 @@ from phenoloom.prepare.tensors import learn_vocabulary
 from phenoloom.study.families import FAMILIES
 from phenoloom.study.models import StudyModel
 from phenoloom.study.progress import Progress, quiet, timed
-from phenoloom.study.settings import Settings
 
 _STAYS_FOR_CHOICE = 20_000
 _STAYS_FOR_SCALE = 10_000

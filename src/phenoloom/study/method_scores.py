@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from phenoloom.baselines.first_day import RECIPES, read_first_day
+from phenoloom.config.settings import Settings
 from phenoloom.core.cell_scores import cell_scores
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.durations import DAY, duration
@@ -22,7 +23,6 @@ from phenoloom.evaluate.outcome_tables import OutcomeTables
 from phenoloom.evaluate.stability import PhenotypeSet
 from phenoloom.evaluate.temporal_prediction import next_step_cases
 from phenoloom.study.methods import Baseline, FoldFit, Method, Training, code_counts
-from phenoloom.study.settings import Settings
 
 SEVERITY = "Severity"
 _RANGES = {"fit": (-np.inf, 1), "size": (0, np.inf), "coherence": (-1, 1)}  # other measures lie from 0 to 1

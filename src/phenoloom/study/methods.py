@@ -14,6 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from phenoloom import baselines, static
 from phenoloom.baselines import general
+from phenoloom.config.settings import Settings
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.cooccurrence import Cooccurrence
 from phenoloom.core.outcome import fit_head, log_losses
@@ -26,7 +27,6 @@ from phenoloom.prepare import tensors
 from phenoloom.static.base import TensorModel
 from phenoloom.study.families import FAMILIES
 from phenoloom.study.fitting import fit_model
-from phenoloom.study.settings import Settings
 
 _CARE = DRUG_DOMAINS | {"infusion", "procedure", "procedures", "treatment", "treatments"}
 _STAYS_FOR_TUNING = {"static": 3000, "temporal": 400}

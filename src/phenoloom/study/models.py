@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from phenoloom.config.settings import Settings
 from phenoloom.core.errors import InputError
 from phenoloom.core.estimator import restore_model
 from phenoloom.core.model_file import read_model_file
@@ -16,7 +17,6 @@ from phenoloom.core.vocabulary import Vocabulary
 from phenoloom.evaluate.stability import PhenotypeSet
 from phenoloom.study.output import heal
 from phenoloom.study.progress import timed
-from phenoloom.study.settings import Settings
 
 if TYPE_CHECKING:
     from phenoloom.core.cohort import Cohort

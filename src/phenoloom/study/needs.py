@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from scipy.special import bdtr
 
+from phenoloom.config.settings import Settings
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.errors import InputError
 from phenoloom.evaluate.disclosure import blurred_shares
 from phenoloom.sources.opening import open_store, recognise
 from phenoloom.sources.session import open_session
 from phenoloom.study.models import StudyModel
-from phenoloom.study.settings import Settings
 
 # A domain is missing if its codes reach under a tenth of the share of stays that they reached in training,
 # and chance cannot explain it. One patient may well have no drugs; a thousand may not.

@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Any, Self
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from phenoloom.config.settings import Settings
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.errors import InputError
 from phenoloom.report import tables, wording
-from phenoloom.study.explaining import Explanation, explain_stay
+from phenoloom.study.explain import Explanation, explain_stay
 from phenoloom.study.findings import plain, side_by_side
 from phenoloom.study.models import StudyModel
 from phenoloom.study.names import Names, renamed
 from phenoloom.study.output import OutputFolder
 from phenoloom.study.progress import timed
 from phenoloom.study.scoring import find_stay
-from phenoloom.study.settings import Settings
 from phenoloom.study.validating import HeldOut
 
 if TYPE_CHECKING:

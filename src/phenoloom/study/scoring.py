@@ -9,14 +9,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from phenoloom.config.settings import OWN_SETTINGS, Settings
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.errors import InputError, OutcomeAbsent
-from phenoloom.study.explaining import Explanation, explain_stay
+from phenoloom.study.explain import Explanation, explain_stay
 from phenoloom.study.loading import load_cohort
 from phenoloom.study.models import StudyModel
 from phenoloom.study.needs import parts_to_read, require_inputs
 from phenoloom.study.progress import Progress, quiet, timed
-from phenoloom.study.settings import OWN_SETTINGS, Settings
 
 _FIXED = {"model", "estimator", "rank", "observe", "max_codes", "unit", "preset"}.union(
     *OWN_SETTINGS.values()

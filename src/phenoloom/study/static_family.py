@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
+from phenoloom.config.settings import Settings
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.vocabulary import Vocabulary
 from phenoloom.evaluate.folds import patient_folds, sample_patients
@@ -14,7 +15,6 @@ from phenoloom.evaluate.rank_choice import LADDER, RecurrenceTrial, Trial
 from phenoloom.evaluate.stability import match_weights
 from phenoloom.prepare import tensors
 from phenoloom.study.family import Family
-from phenoloom.study.settings import Settings
 
 _STAYS_FOR_SIMILARITY = 20_000
 

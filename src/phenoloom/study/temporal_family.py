@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.special import expit
 
+from phenoloom.config.settings import Settings
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.vocabulary import Vocabulary
 from phenoloom.evaluate.folds import sample_patients
 from phenoloom.prepare import tensors
 from phenoloom.study.family import Family, Refit
-from phenoloom.study.settings import Settings
 
 if TYPE_CHECKING:
     from phenoloom.study.models import StudyModel

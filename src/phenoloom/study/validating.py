@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow.compute as pc
 from scipy import sparse
 
+from phenoloom.config.settings import Settings
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.errors import InputError
 from phenoloom.core.ragged import runs
@@ -19,7 +20,6 @@ from phenoloom.study.family import Refit
 from phenoloom.study.fitting import calibrated, choose_sizes, fit_model
 from phenoloom.study.models import StudyModel
 from phenoloom.study.progress import Progress, timed
-from phenoloom.study.settings import Settings
 
 MOST_STAYS = 50_000  # scores use a sample of about this size on larger cohorts
 _MOST_STEPS = 28

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from phenoloom.config.settings import Settings
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.endpoint import parse_endpoint
 from phenoloom.prepare.tensors import final_flow
@@ -15,7 +16,6 @@ from phenoloom.study.output import OutputFolder
 from phenoloom.study.progress import Progress, quiet, timed, within
 from phenoloom.study.results import FILES, Result, gather_metrics
 from phenoloom.study.scoring import prepare_for, score_stays
-from phenoloom.study.settings import Settings
 from phenoloom.study.transfer import transfer
 from phenoloom.study.validating import HeldOut, bounded
 

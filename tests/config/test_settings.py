@@ -3,8 +3,8 @@ from dataclasses import fields
 import pytest
 
 from phenoloom.cli import options
+from phenoloom.config.settings import WORKED_OUT, Settings
 from phenoloom.core.errors import InputError
-from phenoloom.study.settings import WORKED_OUT, Settings
 
 
 def test_every_setting_is_an_option():

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from phenoloom.config.settings import Settings
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.errors import InputError
 from phenoloom.core.vocabulary import Vocabulary
@@ -13,7 +14,6 @@ from phenoloom.report.wording import shorten
 from phenoloom.study.accounts import remarks
 from phenoloom.study.loading import describe_data, load_cohort
 from phenoloom.study.progress import Progress, quiet
-from phenoloom.study.settings import Settings
 
 
 def inspect_data(

@@ -10,6 +10,7 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from phenoloom import __version__
+from phenoloom.config.settings import Settings
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.errors import InputError
 from phenoloom.core.outcome import check_outcome
@@ -26,7 +27,6 @@ from phenoloom.study.method_scores import SEVERITY, MethodScores, severity_cards
 from phenoloom.study.methods import BASELINES, Method, Regression, Training, our_models
 from phenoloom.study.output import OutputFolder
 from phenoloom.study.progress import Progress, quiet, within
-from phenoloom.study.settings import Settings
 from phenoloom.study.validating import own_split
 
 FILES = (*report.FILES, "study.toml")

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from phenoloom.config.settings import Settings
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.errors import InputError
 from phenoloom.core.outcome import check_outcome
@@ -24,7 +25,6 @@ from phenoloom.study.output import OutputFolder
 from phenoloom.study.progress import Progress, quiet, timed, within
 from phenoloom.study.results import FILES, Result, gather_metrics
 from phenoloom.study.scoring import score_stays
-from phenoloom.study.settings import Settings
 from phenoloom.study.transfer import training_facts
 from phenoloom.study.validating import bounded, fit_on_sample, never_scored, own_split, validate
 

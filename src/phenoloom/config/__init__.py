@@ -1,0 +1,1 @@
+"""Every setting of a study, declared once, and the presets."""
