@@ -108,7 +108,7 @@ def test_no_order_is_stated_where_there_is_none(control):
     assert not result.model.components_[:, :, 1:].any()
 
 
-def test_an_order_that_other_patients_do_not_bear_out_becomes_a_bundle(wards, monkeypatch):
+def test_an_order_that_other_patients_do_not_bear_out_gives_way_to_a_bundle(wards, monkeypatch):
     monkeypatch.setattr("phenoloom.study.order_evidence.MIN_HELD_OUT_Z", 99)
     result = phenoloom.run(table(wards[0].X), model="temporal", rank=3, folds=2)
     assert set(result.phenotypes["step"].to_pylist()) == {0}

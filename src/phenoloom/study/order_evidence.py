@@ -10,11 +10,13 @@ from phenoloom.study.family import Refit
 from phenoloom.study.models import StudyModel
 from phenoloom.temporal.order_test import following, order_z
 
-MIN_HELD_OUT_Z = 2.58  # one in 200 by chance, in each of two tests
+MIN_HELD_OUT_Z = (
+    1.96  # one in 40 by chance, in each of two tests, for a pattern that passed a stricter one in training
+)
 
 
 def confirm_orders(model: StudyModel, cohort: Cohort, refits: Sequence[Refit]) -> bool:
-    """Record the evidence in `order_evidence_`, and make bundles of those that fail. True if any did.
+    """Record the evidence in `order_evidence_`, and give the places of those that fail to bundles. True if any did.
 
     The evidence of a phenotype that passes is its `z`, and the `ratio` of how often patients follow it to
     how often they would with their steps shuffled. An ordered pair is tested against the outcome, and has
@@ -27,27 +29,33 @@ def confirm_orders(model: StudyModel, cohort: Cohort, refits: Sequence[Refit]) -
         np.add.at(follows, cohort.patients[refit.test], _following_counterparts(model, refit.model, tested))
     z, (recorded, shuffled, _) = order_z(follows), follows.sum(axis=0, dtype=np.float64).T
     passed = estimator.ordered_ & (z >= MIN_HELD_OUT_Z)
-    estimator.order_evidence_ = [
-        {"z": round(z[r], 1), "ratio": None if pair else round(recorded[r] / shuffled[r], 1)}
-        if passed[r]
-        else None
-        for r, pair in enumerate(estimator.from_outcome_)
+    evidence = [
+        {
+            "z": round(z[r], 1),
+            "ratio": None if estimator.from_outcome_[r] else round(recorded[r] / shuffled[r], 1),
+        }
+        for r in np.flatnonzero(passed)
     ]
+    estimator.order_evidence_ = evidence + [None] * (len(passed) - len(evidence))
     if changed := bool((failed := estimator.ordered_ & ~passed).any()):
-        estimator.drop_orders(failed, model.tensor(cohort), cohort.outcome if model.predicts else None)
+        outcome = cohort.outcome if model.predicts else None
+        estimator.drop_orders(
+            failed, model.tensor(cohort), outcome, groups=cohort.patients, sites=cohort.sites
+        )
     return changed
 
 
 def _following_counterparts(model: StudyModel, refit: StudyModel, tested: Cohort) -> np.ndarray:
-    """`following` for the refit's version of each phenotype, within the codes that both versions hold."""
+    """`following` for the refit's versions of each phenotype, within the codes that they share with it."""
     estimator, candidates = model.estimator, refit.estimator.candidates
     places = model.vocabulary.locate(refit.vocabulary)
     own = estimator.components_[:, places] * (places >= 0)[:, None] * estimator.ordered_[:, None, None]
+    follows = np.zeros((len(tested), len(own), 3), dtype=np.float32)
     if not len(candidates):
-        return np.zeros((len(tested), len(own), 3), dtype=np.float32)
-    alike = similarities(own, candidates)
-    shared = own.any(axis=2) & (alike.max(axis=1).round(3) > RECOGNISABLE)[:, None]
-    follows = following(refit.tensor(tested), candidates[alike.argmax(axis=1)] * shared[:, :, None])
+        return follows
+    phenotypes, versions = np.nonzero(similarities(own, candidates).round(3) > RECOGNISABLE)
+    shared = candidates[versions] * own.any(axis=2)[phenotypes, :, None]
+    np.add.at(follows, (slice(None), phenotypes), following(refit.tensor(tested), shared))
     if (pairs := estimator.from_outcome_).any():
         excess = np.ma.masked_invalid(tested.outcome).anom().filled(0)
         follows[:, pairs] *= np.outer(excess, np.sign(estimator.coef_[pairs]))[:, :, None]

@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
 from phenoloom.core.cooccurrence import Cooccurrence
-from phenoloom.core.outcome import fit_head
+from phenoloom.core.outcome import check_outcome, fit_head
 from phenoloom.core.sequences import Sequences
 from phenoloom.engine.workers import Workers
 from phenoloom.temporal import projection
@@ -116,19 +116,42 @@ class OrderedSWoTTeD(SWoTTeD):
             pairs, patterns = self._chosen_by_outcome(X, y, patterns, rng)
         ordered = np.concatenate([pairs, patterns])[: self.n_components]
         self.candidates = np.concatenate([pairs, candidates])
-        bundles = self._bundles(X, y, ordered, rng, groups=groups, sites=sites)
-
-        untimed = _untimed(X).sum(axis=0) > _presence(X).sum(axis=0)
-        self.components_ = np.concatenate([ordered, _on_first_step(bundles * ~untimed, self.window)])
-        self.untimed_components_ = np.pad(bundles * untimed, ((len(ordered), 0), (0, 0)))
-        self.ordered_, self.from_outcome_ = (
-            np.arange(self.n_components) < count for count in (len(ordered), len(pairs))
-        )
-        self._describe_components()
-        if y is not None:
-            self._fit_risks(X, y, rng)
+        self._complete(ordered, len(pairs), X, y, rng, groups=groups, sites=sites)
         self.forecaster_ = list(learn_forecaster(X, ordered.any(axis=(0, 2)), rng))
         return self
+
+    def drop_orders(self, phenotypes: np.ndarray, X: Any, y: Any = None, **inputs: Any) -> None:
+        """Give the places of these patterns (a mask) to bundles, and learn those and the risks again.
+
+        `inputs` are `groups` and `sites`, as in `fit`.
+        """
+        kept = self.ordered_ & ~phenotypes
+        X, n_pairs = self._checked(X), int(self.from_outcome_[kept].sum())
+        y = None if y is None else check_outcome(y, len(X))
+        self._complete(self.components_[kept], n_pairs, X, y, self._generator(), **inputs)
+
+    def _complete(
+        self,
+        ordered: np.ndarray,
+        n_pairs: int,
+        X: Sequences,
+        y: np.ndarray | None,
+        rng: np.random.Generator,
+        **inputs: Any,
+    ) -> None:
+        """Put bundles in the places that the `ordered` phenotypes leave, and learn the risks."""
+        bundles = self._bundles(X, y, ordered, rng, **inputs)
+        untimed = _untimed(X).sum(axis=0) > _presence(X).sum(axis=0)
+        on_first_step = np.pad((bundles * ~untimed)[:, :, None], ((0, 0), (0, 0), (0, ordered.shape[2] - 1)))
+        self.components_ = np.concatenate([ordered, on_first_step])
+        self.untimed_components_ = np.pad(bundles * untimed, ((len(ordered), 0), (0, 0)))
+        places = np.arange(self.n_components)
+        self.ordered_, self.from_outcome_ = places < len(ordered), places < n_pairs
+        self.thresholds_ = half_matches(self.components_) * self.ordered_
+        self.lengths_ = lengths_of(self.components_, faint=0)
+        self.empty_phenotypes_ = np.flatnonzero(~self._code_weights().any(axis=1))
+        if y is not None:
+            self._fit_risks(X, y, rng)
 
     def _patterns(self, X: Sequences, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         components = np.zeros((0, X.n_codes, self.window), dtype=np.float32)
@@ -178,20 +201,6 @@ class OrderedSWoTTeD(SWoTTeD):
         )
         (weights,) = model.fit(Cooccurrence.from_matrices(left.astype(np.float32)), y, **inputs).components_
         return np.divide(weights, weights.max(axis=1, keepdims=True), out=bundles, where=weights > 0)
-
-    def _describe_components(self) -> None:
-        self.thresholds_ = half_matches(self.components_) * self.ordered_
-        self.lengths_ = lengths_of(self.components_, faint=0)
-        self.empty_phenotypes_ = np.flatnonzero(~self._code_weights().any(axis=1))
-
-    def drop_orders(self, phenotypes: np.ndarray, X: Any, y: Any = None) -> None:
-        """Turn these phenotypes (a mask) into bundles of the same codes, and learn the risks again from `y`."""
-        flat = self.components_[phenotypes].max(axis=2)
-        self.components_[phenotypes] = _on_first_step(flat, self.components_.shape[2])
-        self.ordered_ = self.ordered_ & ~phenotypes
-        self._describe_components()
-        if y is not None:
-            self._fit_risks(self._checked(X), np.asarray(y, dtype=float), self._generator())
 
     def forecast(self, X: Any, mask: Any = None) -> np.ndarray:
         """(patients, codes): the chance that each code starts on the step after the last; 0 if it is running."""
@@ -257,10 +266,6 @@ def _untimed(X: Sequences) -> sparse.csr_array:
     return (
         sparse.csr_array((len(X), X.n_codes), dtype=np.float32) if X.untimed is None else _presence(X.untimed)
     )
-
-
-def _on_first_step(weights: np.ndarray, window: int) -> np.ndarray:
-    return np.pad(weights[:, :, None], ((0, 0), (0, 0), (0, window - 1)))
 
 
 def _ridge(x: sparse.csr_array, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -45,6 +45,8 @@ def find_patterns(
     for batches_left in range(1 + -(-SEEDS_A_PLACE * places // SEEDS_A_BATCH), -1, -1):
         shares = shares[shares.any(axis=1).sum(axis=1) > 1]
         drafts = trim(shorten(shares, size), faint=0)
+        unfolding = _unfold(drafts)
+        shares, drafts = shares[unfolding], drafts[unfolding]
         z = order_z(following(X, drafts))
         surest = np.argsort(-z, kind="stable")[: np.count_nonzero(z >= MIN_CANDIDATE_Z)]
         candidates.append(drafts[surest[~twins(drafts[surest])]])
@@ -56,6 +58,15 @@ def find_patterns(
             break
         shares, seeds = _around_codes(routine, layout.window, seeds[:SEEDS_A_BATCH]), seeds[SEEDS_A_BATCH:]
     return patterns[np.argsort(-sureness, kind="stable")], np.concatenate(candidates)
+
+
+def _unfold(patterns: np.ndarray) -> np.ndarray:
+    """Whether each has codes that peak on different steps. An order that is only renewed is no sequence."""
+    steps = (
+        pattern[np.flatnonzero(peaks)].argmax(axis=1)
+        for pattern, peaks in zip(patterns, peaks_of(patterns), strict=True)
+    )
+    return np.array([len(set(each)) > 1 for each in steps], dtype=bool)
 
 
 def half_matches(patterns: np.ndarray) -> np.ndarray:

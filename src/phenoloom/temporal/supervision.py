@@ -1,6 +1,7 @@
 """Where labels enter the temporal model: ordered pairs, and the choice among patterns."""
 
 import numpy as np
+from scipy.special import logit
 
 from phenoloom.core.outcome import fit_head, log_losses
 from phenoloom.core.sequences import Sequences
@@ -10,7 +11,7 @@ from phenoloom.temporal.ordered_pairs import THRESHOLD, find_pairs
 
 MAX_PAIR_SHARE = 0.375  # of the phenotypes, at distinctness 0
 MIN_GAIN = 10.0  # in log likelihood, that a pair must add to the phenotypes that come with it
-MAX_CORRELATION = 0.6  # of its memberships with those of one phenotype
+MIN_SHARE_ADDED = 0.1  # and as a share of what it says alone, or it is only a part of them
 MIN_CASES = 5
 MAX_STAYS_A_CLASS = 4_000
 
@@ -57,15 +58,13 @@ def most_telling(features: np.ndarray, y: np.ndarray, count: int) -> list[int]:
 
 
 def _is_new(pair: np.ndarray, described: np.ndarray, y: np.ndarray) -> bool:
-    """A pair is not new if it is part of a phenotype, or if those that come with it say as much.
-
-    Its reverse does not count.
-    """
-    correlations = (pair - pair.mean()) @ described / (len(y) * pair.std() * described.std(axis=0) + 1e-9)
-    alike = described[:, correlations > 0]
-    if correlations.max(initial=0) > MAX_CORRELATION:
-        return False
-    return not alike.size or _loss(np.column_stack([alike, pair]), y) < _loss(alike, y) - MIN_GAIN
+    """A pair is not new if phenotypes that come with it say nearly as much. Its reverse does not count."""
+    alike = described[:, (pair - pair.mean()) @ described > 0]
+    if not alike.size:
+        return True
+    alone = log_losses(logit(y.mean()), y).sum() - _loss(pair[:, None], y)
+    added = _loss(alike, y) - _loss(np.column_stack([alike, pair]), y)
+    return added > max(MIN_GAIN, MIN_SHARE_ADDED * alone)
 
 
 def _loss(features: np.ndarray, y: np.ndarray) -> float:
