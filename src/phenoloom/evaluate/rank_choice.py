@@ -16,7 +16,7 @@ from phenoloom.evaluate.stability import match_weights
 
 LADDER = (1, 2, 3, 4, 6, 8, 11, 15, 20, 27, 36, 50)
 PRICE = 0.2  # one more phenotype must gain this share of what the average phenotype gains
-RECURRING = 0.7  # the similarity between two halves above which a short phenotype earns its place
+RECURRING = 0.75  # the similarity between two halves above which a short phenotype earns its place
 ENOUGH = 0.97  # the share of the best window's merit that a shorter window must keep
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from phenoloom.evaluate import outcome_tables, rank_choice, stability
+from phenoloom.evaluate import rank_choice, stability
 from phenoloom.report import figures, wording
 from phenoloom.report.wording import Findings
 
@@ -54,8 +54,7 @@ def render_page(findings: Findings, svgs: dict[str, str]) -> str:
             "loose": stability.LOOSE,
             "twin": stability.TWIN,
             "shadow": stability.SHADOW,
-            "member": outcome_tables.MEMBER,
-            "strong": outcome_tables.STRONG,
+            "recurring": rank_choice.RECURRING,
             "price": rank_choice.PRICE,
             "enough": rank_choice.ENOUGH,
         },
