@@ -17,9 +17,8 @@ from phenoloom.baselines import Rubik, read_first_day
 from phenoloom.core.options import DataOptions
 from phenoloom.core.ragged import take_rows
 from phenoloom.evaluate import kim_tables
-from phenoloom.evaluate.disclosure import Census
-from phenoloom.evaluate.fold_intervals import mean_over_folds
-from phenoloom.evaluate.folds import patient_folds
+from phenoloom.evaluate.disclosure import SmallCellSuppressor
+from phenoloom.outcomes.folds import mean_over_folds, patient_folds
 from phenoloom.prepare import tensors
 from phenoloom.static import code_similarities
 from phenoloom.study.loading import load_cohort
@@ -155,7 +154,7 @@ def tables_3_and_5(cohort, rank):
     if not chosen:
         print("Tables 3 and 5: no phenotype was selected")
         return
-    table_3, table_5, census = [], [], Census(cohort.patients[test], MIN_PATIENTS, y[test] == 1)
+    table_3, table_5, census = [], [], SmallCellSuppressor(cohort.patients[test], MIN_PATIENTS, y[test] == 1)
     for row in chosen:
         leading = [
             split.labels[first + rows[row.phenotype].argmax()][-32:]

@@ -15,7 +15,7 @@ import phenoloom
 from phenoloom.config.settings import Settings
 from phenoloom.core.vocabulary import Vocabulary
 from phenoloom.evaluate.stability import PhenotypeSet
-from phenoloom.study.fitting import choose_sizes
+from phenoloom.study.fit import choose_sizes
 from phenoloom.synthetic.simulation import Simulation
 
 

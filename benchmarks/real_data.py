@@ -10,8 +10,8 @@ from scipy import sparse
 from phenoloom import Cooccurrence
 from phenoloom.core.options import DataOptions
 from phenoloom.prepare.tensors import learn_vocabulary
+from phenoloom.study.families.static import Static
 from phenoloom.study.loading import load_cohort
-from phenoloom.study.static_family import Static
 
 MIN_PATIENTS = 11
 

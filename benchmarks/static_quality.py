@@ -12,10 +12,10 @@ from static_data import SHAPES, eicu_benchmark
 
 from phenoloom import KimCP, NonNegativeCP, SupervisedCP
 from phenoloom.evaluate.distinctness import overlap, relative_length
-from phenoloom.evaluate.folds import patient_folds
-from phenoloom.evaluate.performance import calibration_slope
-from phenoloom.evaluate.static_match import match_static
-from phenoloom.evaluate.yardstick import fit_yardstick
+from phenoloom.evaluate.matching import match_static
+from phenoloom.outcomes.binary_scores import calibration_slope
+from phenoloom.outcomes.folds import patient_folds
+from phenoloom.outcomes.reference_model import fit_reference_model
 from phenoloom.synthetic.static import planted_cooccurrence
 
 RANK = 50
@@ -36,7 +36,7 @@ class Codes:
     """Ridge logistic regression on all codes, with its penalty chosen inside the training stays."""
 
     def fit(self, X, y, groups):
-        self.regression = fit_yardstick(X.presence(), y.astype(float), groups, seed=0)
+        self.regression = fit_reference_model(X.presence(), y.astype(float), groups, seed=0)
         return self
 
     def predict_proba(self, X):

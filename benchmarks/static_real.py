@@ -14,11 +14,11 @@ from sklearn.decomposition import NMF, LatentDirichletAllocation
 from sklearn.metrics import roc_auc_score
 
 from phenoloom import SupervisedCP
-from phenoloom.core.outcome import fit_head
 from phenoloom.evaluate.coherence import coherence
-from phenoloom.evaluate.folds import patient_folds
-from phenoloom.evaluate.performance import calibration_slope
-from phenoloom.evaluate.yardstick import fit_yardstick
+from phenoloom.outcomes.binary_scores import calibration_slope
+from phenoloom.outcomes.folds import patient_folds
+from phenoloom.outcomes.logistic import fit_head
+from phenoloom.outcomes.reference_model import fit_reference_model
 from phenoloom.static.components import unit_rows
 
 SEEDS = (0, 1, 2)
@@ -51,7 +51,7 @@ def fitted(cohort, rank, rows):
 
 def reference(cohort, rank, train, test):
     codes = cohort.X.presence()
-    return fit_yardstick(codes[train], cohort.y[train], cohort.patients[train], 0).decision_function(
+    return fit_reference_model(codes[train], cohort.y[train], cohort.patients[train], 0).decision_function(
         codes[test]
     ), None
 

@@ -14,7 +14,7 @@ from temporal_real import real_orders, with_protocols
 
 from phenoloom import Sequences, SWoTTeD
 from phenoloom.core.ragged import runs
-from phenoloom.evaluate.stability import similarities
+from phenoloom.evaluate.matching import similarities
 from phenoloom.evaluate.temporal_metrics import fit_p
 from phenoloom.synthetic.temporal import planted_sequences, ward_protocols, with_noise
 

@@ -23,11 +23,11 @@ from sklearn.preprocessing import StandardScaler
 
 import phenoloom
 from phenoloom.core.options import DataOptions
-from phenoloom.evaluate.folds import patient_folds
-from phenoloom.evaluate.stability import similarities
+from phenoloom.evaluate.matching import similarities
 from phenoloom.evaluate.temporal_prediction import next_step_cases
+from phenoloom.outcomes.folds import patient_folds
 from phenoloom.prepare.tensors import learn_vocabulary, to_sequences
-from phenoloom.study.fitting import fit_model
+from phenoloom.study.fit import fit_model
 from phenoloom.study.loading import load_cohort
 from phenoloom.temporal.next_starts import learn_forecaster
 

@@ -17,12 +17,12 @@ _HOMES = {
     "SupervisedCP": "static",
     "apply": "study.apply",
     "compare": "study.compare",
-    "explain": "study.scoring",
+    "explain": "study.score",
     "load_model": "study.models",
     "on_cluster": "engine.placement",
     "on_disk": "engine.placement",
     "run": "study.run",
-    "score": "study.scoring",
+    "score": "study.score",
 }
 __all__ = list(_HOMES)
 

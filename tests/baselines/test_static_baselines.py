@@ -10,7 +10,7 @@ from phenoloom.baselines import Limestone, Marble, Rubik, marble
 from phenoloom.baselines.rubik import sylvester
 from phenoloom.core.cooccurrence import as_cooccurrence
 from phenoloom.evaluate.distinctness import overlap
-from phenoloom.evaluate.static_match import match_static
+from phenoloom.evaluate.matching import match_static
 from phenoloom.synthetic.static import planted_cooccurrence
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

@@ -12,7 +12,7 @@ from phenoloom.baselines import CNTF, PARAFAC2, SWIFT, LogPar, extra
 from phenoloom.baselines.logpar import UnlabelledLoss, penalties
 from phenoloom.baselines.steps import Steps
 from phenoloom.baselines.transport import Transport, cosine_costs
-from phenoloom.evaluate.temporal_metrics import match_temporal
+from phenoloom.evaluate.matching import match_weights
 from phenoloom.synthetic.temporal import planted_sequences
 
 PHENOTYPES = np.kron(np.eye(3), [1.0, 0.8, 0.6, 0.9])  # (3, 12)
@@ -38,7 +38,7 @@ def stays():
 
 
 def recovery(model):
-    return match_temporal(PHENOTYPES[:, :, None], model.components_)[2].min()
+    return match_weights(PHENOTYPES[:, :, None], model.components_)[2].min()
 
 
 def test_cntf_descends_and_recovers_poisson_phenotypes():

@@ -5,7 +5,7 @@ from scipy.special import expit
 
 from phenoloom import NonNegativeCP
 from phenoloom.evaluate import kim_tables
-from phenoloom.evaluate.disclosure import Census
+from phenoloom.evaluate.disclosure import SmallCellSuppressor
 from phenoloom.synthetic.static import planted_cooccurrence
 
 
@@ -66,7 +66,7 @@ def test_effects_are_estimated_on_held_out_patients():
     assert rows[1].p_value < 1e-10
     assert rows[1].prevalence == pytest.approx(0.5, abs=0.05)
     none, *_, highest = kim_tables.outcome_by_membership(
-        rows[1].levels, Census(np.arange(1500), 11, test[1] == 1)
+        rows[1].levels, SmallCellSuppressor(np.arange(1500), 11, test[1] == 1)
     )
     assert none == (0, 0, pytest.approx(test[1][test[0][:, 1] == 0].mean()))
     assert highest.rate > none.rate + 0.3
@@ -95,5 +95,5 @@ def test_members_of_one_outcome_give_no_coefficient():
 
 def test_small_bands_are_pooled():
     levels, died = np.repeat([0, 1, 2], [40, 4, 36]), np.arange(80) % 2 == 0
-    bands = kim_tables.outcome_by_membership(levels, Census(np.arange(80), 11, died))
+    bands = kim_tables.outcome_by_membership(levels, SmallCellSuppressor(np.arange(80), 11, died))
     assert bands == [(0, 0, 0.5), (0, 1, 0.5)]

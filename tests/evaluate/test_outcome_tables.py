@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from phenoloom.evaluate.disclosure import Census
+from phenoloom.evaluate.disclosure import SmallCellSuppressor
 from phenoloom.evaluate.outcome_tables import MEMBER, OutcomeTables
 
 LEAST = 11
@@ -15,13 +15,13 @@ def test_no_table_gives_away_a_small_count(seed, n, rate, unknown):
     rng = np.random.default_rng(seed)
     outcome = np.where(rng.random(n) < unknown, np.nan, rng.random(n) < rate)
     risk, strength = rng.random(n), rng.random(n) * (rng.random(n) < rng.random())
-    census = Census(np.arange(n), LEAST)
-    tables = OutcomeTables(census, outcome, risk, None)
+    suppressor = SmallCellSuppressor(np.arange(n), LEAST)
+    tables = OutcomeTables(suppressor, outcome, risk, None)
     if not tables.estimable:
         return
     totals = tables.totals()
     derived = [n - totals["stays"], totals["events"], totals["stays"] - totals["events"]]
-    members = census.among(tables.counted).count(strength[tables.counted] >= MEMBER)
+    members = suppressor.among(tables.counted).count(strength[tables.counted] >= MEMBER)
     bands = tables.by_membership(strength)
     for table in (tables.scores(risk)["bins"], tables.subgroups(rng.integers(4, size=n), "abcd"), bands):
         assert not table or sum(row["stays"] for row in table) == totals["stays"]
@@ -37,7 +37,7 @@ def test_bands_are_named_by_what_was_pooled():
 
     def bands(events):
         outcome = np.concatenate([np.arange(100) < count for count in events]) * 1.0
-        tables = OutcomeTables(Census(np.arange(300), LEAST), outcome, strength, None)
+        tables = OutcomeTables(SmallCellSuppressor(np.arange(300), LEAST), outcome, strength, None)
         return [(row["band"], row["events"]) for row in tables.by_membership(strength)]
 
     assert bands([12, 20, 40]) == [("Not a member", 12), ("Partial member", 20), ("Strong member", 40)]
@@ -51,7 +51,7 @@ def test_stays_of_unknown_membership_do_not_dilute_an_odds_ratio():
     member = rng.random(20_000) < 0.5
     outcome = (rng.random(20_000) < np.where(member, 0.5, 0.2)) * 1.0
     strengths = np.where(np.arange(20_000) < 8000, np.nan, member)[:, None]
-    tables = OutcomeTables(Census(np.arange(20_000), LEAST), outcome, outcome, None)
+    tables = OutcomeTables(SmallCellSuppressor(np.arange(20_000), LEAST), outcome, outcome, None)
     inside, outside = (outcome[strengths[:, 0] == level].mean() for level in (1, 0))
     crude = inside / (1 - inside) * (1 - outside) / outside
     assert tables.odds_ratios(strengths)[0].value == pytest.approx(crude, rel=0.005)

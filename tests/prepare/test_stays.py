@@ -6,7 +6,7 @@ import pytest
 
 from phenoloom.config.settings import Settings
 from phenoloom.core.errors import InputError
-from phenoloom.study.validating import own_split
+from phenoloom.study.cross_validate import own_split
 from tests.prepare.wards import Ward, at
 from tests.sources.tables import EICU, MIMIC_III, OMOP, codes, column, folder, load, meds_folder, write
 

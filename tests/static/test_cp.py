@@ -7,7 +7,7 @@ from scipy.special import kl_div
 from sklearn.exceptions import ConvergenceWarning
 
 from phenoloom import Cooccurrence, InputError, KimCP, NonNegativeCP, SupervisedCP
-from phenoloom.evaluate.static_match import match_static
+from phenoloom.evaluate.matching import match_static
 from phenoloom.static import cp
 from phenoloom.static.least_squares import backward_elimination, random_start
 from phenoloom.synthetic.static import planted_cooccurrence

@@ -7,9 +7,9 @@ from sklearn.metrics import roc_auc_score
 
 from phenoloom import Cooccurrence, InputError, SupervisedCP
 from phenoloom.evaluate.distinctness import overlap, relative_length
-from phenoloom.evaluate.performance import calibration_slope
-from phenoloom.evaluate.static_match import match_static
-from phenoloom.evaluate.yardstick import fit_yardstick
+from phenoloom.evaluate.matching import match_static
+from phenoloom.outcomes.binary_scores import calibration_slope
+from phenoloom.outcomes.reference_model import fit_reference_model
 from phenoloom.synthetic.static import planted_cooccurrence
 
 TRAIN, TEST = slice(4000), slice(4000, None)
@@ -52,7 +52,9 @@ def test_risks_rival_a_regression_on_all_codes_and_are_calibrated(shape):
     cohort = planted_cooccurrence(12_000, **shape, code_signal=0.0, seed=4)
     X, y, codes = cohort.X, cohort.y, cohort.X.presence()
     risk = fitted(X[TRAIN], y[TRAIN], rank=16).predict_proba(X[TEST])[:, 1]
-    rival = fit_yardstick(codes[TRAIN], y[TRAIN] * 1.0, np.arange(4000), 0).decision_function(codes[TEST])
+    rival = fit_reference_model(codes[TRAIN], y[TRAIN] * 1.0, np.arange(4000), 0).decision_function(
+        codes[TEST]
+    )
     assert roc_auc_score(y[TEST], risk) > roc_auc_score(y[TEST], rival) - 0.02
     assert calibration_slope(risk, y[TEST]) == pytest.approx(1, abs=0.2)
     assert risk.mean() == pytest.approx(y[TRAIN].mean(), rel=0.1)

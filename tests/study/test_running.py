@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import phenoloom
-from phenoloom.study import fitting, run, validating
+from phenoloom.study import cross_validate, fit, run
 from phenoloom.synthetic.simulation import Simulation
 
 
@@ -79,7 +79,7 @@ def test_shuffled_labels_score_as_chance(tmp_path):
 
 def test_nothing_is_learnt_or_chosen_from_the_patients_that_it_scores(icu, monkeypatch):
     seen, shared = {}, []
-    learn, add_scores = fitting.learn_vocabulary, validating.HeldOut.add_scores
+    learn, add_scores = fit.learn_vocabulary, cross_validate.HeldOut.add_scores
 
     def ids(cohort):
         return set(cohort.stays["patient_id"].to_pylist())
@@ -91,26 +91,26 @@ def test_nothing_is_learnt_or_chosen_from_the_patients_that_it_scores(icu, monke
 
     def choosing(cohort, settings):
         seen["choice"] = ids(cohort)
-        return fitting.choose_sizes(cohort, settings)
+        return fit.choose_sizes(cohort, settings)
 
     def scoring(self, model, rows):
         shared.append(ids(self.cohort.take(rows)) & (seen[id(model.vocabulary)][1] | seen.pop("choice")))
         return add_scores(self, model, rows)
 
-    monkeypatch.setattr(fitting, "learn_vocabulary", learning)
-    monkeypatch.setattr(validating, "choose_sizes", choosing)
-    monkeypatch.setattr(validating.HeldOut, "add_scores", scoring)
+    monkeypatch.setattr(fit, "learn_vocabulary", learning)
+    monkeypatch.setattr(cross_validate, "choose_sizes", choosing)
+    monkeypatch.setattr(cross_validate.HeldOut, "add_scores", scoring)
     phenoloom.run(icu / "events.csv", outcome=icu / "outcomes.csv", rank="auto", folds=2)
     assert shared == [set(), set()]
 
 
 def test_a_large_cohort_is_refitted_on_a_sample_and_sized_on_the_rest(monkeypatch):
     chosen_on = []
-    monkeypatch.setattr(validating, "MOST_STAYS", 300)
+    monkeypatch.setattr(cross_validate, "MAX_STAYS", 300)
     monkeypatch.setattr(
         run,
         "choose_sizes",
-        lambda cohort, *rest: chosen_on.append(cohort) or fitting.choose_sizes(cohort, *rest),
+        lambda cohort, *rest: chosen_on.append(cohort) or fit.choose_sizes(cohort, *rest),
     )
     result = phenoloom.run(simulated(n_patients=900)[0], rank="auto", folds=2)
     (spare,) = (set(cohort.stays["patient_id"].to_pylist()) for cohort in chosen_on)

@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 import phenoloom
 from phenoloom import OrderedSWoTTeD, Sequences, load_model
 from phenoloom.core.options import DataOptions
-from phenoloom.evaluate.stability import similarities
+from phenoloom.evaluate.matching import similarities
 from phenoloom.evaluate.temporal_prediction import forecast_scores
 from phenoloom.prepare.tensors import learn_vocabulary, to_sequences
 from phenoloom.study.loading import load_cohort
@@ -109,7 +109,7 @@ def test_no_order_is_stated_where_there_is_none(control):
 
 
 def test_an_order_that_other_patients_do_not_bear_out_gives_way_to_a_bundle(wards, monkeypatch):
-    monkeypatch.setattr("phenoloom.study.order_evidence.MIN_HELD_OUT_Z", 99)
+    monkeypatch.setattr("phenoloom.study.families.order_evidence.MIN_HELD_OUT_Z", 99)
     result = phenoloom.run(table(wards[0].X), model="temporal", rank=3, folds=2)
     assert set(result.phenotypes["step"].to_pylist()) == {0}
     assert not any("→" in name for name in result.names)

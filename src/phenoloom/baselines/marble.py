@@ -8,8 +8,8 @@ from scipy import sparse
 from phenoloom.baselines.biased import BiasedModel
 from phenoloom.core.cooccurrence import Cooccurrence
 from phenoloom.core.errors import InputError
-from phenoloom.core.outcome import check_outcome
 from phenoloom.engine.workers import Workers
+from phenoloom.outcomes.logistic import check_outcome
 from phenoloom.static.components import Solution
 from phenoloom.static.kernels import FLOOR, as_factor, multiply, multiply_transposed, observed_over_expected
 from phenoloom.static.least_squares import checked_norm, start_from_patients

@@ -7,8 +7,8 @@ import numpy as np
 from phenoloom.baselines.biased import BiasedModel
 from phenoloom.core.cooccurrence import Cooccurrence
 from phenoloom.core.errors import InputError
-from phenoloom.core.outcome import check_outcome
 from phenoloom.engine.workers import Workers
+from phenoloom.outcomes.logistic import check_outcome
 from phenoloom.static.components import Solution, unit_rows
 from phenoloom.static.kernels import as_factor, multiply, multiply_transposed
 from phenoloom.static.least_squares import checked_norm, start_from_patients

@@ -9,8 +9,8 @@ from phenoloom.baselines.steps import Steps
 from phenoloom.core.cell_scores import cell_scores
 from phenoloom.core.errors import InputError
 from phenoloom.core.estimator import PhenotypeModel
-from phenoloom.core.outcome import RiskMixin, check_outcome
 from phenoloom.core.sequences import Sequences, as_sequences
+from phenoloom.outcomes.logistic import RiskMixin, check_outcome
 from phenoloom.temporal import prediction
 
 MOST_PHENOTYPES = 1_000

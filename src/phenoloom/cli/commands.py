@@ -134,7 +134,7 @@ def explain(
 ) -> None:
     """Show the phenotypes and codes behind one stay's risk."""
     with working(compiles=True):
-        from phenoloom.study.scoring import explain
+        from phenoloom.study.score import explain
 
         explanation = explain(model, data, stay, **settings)
     typer.echo(explanation)

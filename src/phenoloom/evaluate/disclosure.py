@@ -1,7 +1,7 @@
 """The one rule that every count in a report or model passes through.
 
 A count is only ever published as a cell of a table that divides a published total. Neighbouring rows are
-pooled until each cell holds no patient or at least `least`. Every sum or difference within a table is then
+pooled until each cell holds no patient or at least `min_cell_count`. Every sum or difference within a table is then
 made of whole cells, and so is every percentage.
 """
 
@@ -16,7 +16,7 @@ from phenoloom.core.cohort import Cohort
 from phenoloom.core.ragged import offsets_of
 
 
-def pool(rows: Sequence[Sequence[set]], least: int) -> list[range]:
+def pool(rows: Sequence[Sequence[set]], min_cell_count: int) -> list[range]:
     """Runs of neighbouring rows that may be published. Each cell is the set of its patients.
 
     There are none if even the totals are too small.
@@ -24,7 +24,7 @@ def pool(rows: Sequence[Sequence[set]], least: int) -> list[range]:
 
     def safe(begin: int, end: int) -> bool:
         sizes = [len(set().union(*column)) for column in zip(*rows[begin:end], strict=True)]
-        return any(sizes) and all(size == 0 or size >= least for size in sizes)
+        return any(sizes) and all(size == 0 or size >= min_cell_count for size in sizes)
 
     cuts = [0]
     for end in range(1, len(rows) + 1):
@@ -35,15 +35,15 @@ def pool(rows: Sequence[Sequence[set]], least: int) -> list[range]:
     return [range(*run) for run in pairwise([*cuts, len(rows)])]
 
 
-def pool_counts(counts: Sequence[int], least: int) -> list[tuple[range, int]]:
+def pool_counts(counts: Sequence[int], min_cell_count: int) -> list[tuple[range, int]]:
     """`pool` for the parts of a total that are known only by their sizes: each run, and its count."""
-    rows = [[{(row, item) for item in range(min(count, least))}] for row, count in enumerate(counts)]
-    return [(run, int(sum(counts[run.start : run.stop]))) for run in pool(rows, least)]
+    rows = [[{(row, item) for item in range(min(count, min_cell_count))}] for row, count in enumerate(counts)]
+    return [(run, int(sum(counts[run.start : run.stop]))) for run in pool(rows, min_cell_count)]
 
 
-def part_of(part: int, total: int, least: int) -> int | None:
+def part_of(part: int, total: int, min_cell_count: int) -> int | None:
     """`part`, if it and the rest of `total` may be published."""
-    return part if part in (0, total) or len(pool_counts([part, total - part], least)) == 2 else None
+    return part if part in (0, total) or len(pool_counts([part, total - part], min_cell_count)) == 2 else None
 
 
 @dataclass(frozen=True)
@@ -56,18 +56,20 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Census:
+class SmallCellSuppressor:
     """Stays that can be counted by any level, with or without their outcome."""
 
     patients: np.ndarray  # a number for each stay's patient
-    least: int
+    min_cell_count: int
     events: np.ndarray | None = None  # True where the outcome occurred
 
     def __len__(self) -> int:
         return len(self.patients)
 
     def among(self, chosen: np.ndarray, events: np.ndarray | None = None) -> Self:
-        return type(self)(self.patients[chosen], self.least, None if events is None else events[chosen])
+        return type(self)(
+            self.patients[chosen], self.min_cell_count, None if events is None else events[chosen]
+        )
 
     def tally(self, levels: np.ndarray) -> list[Group]:
         """The stays, and events, at each level 0, 1, 2..., pooled as far as needed."""
@@ -76,7 +78,7 @@ class Census:
         parts = np.split(self.patients[np.argsort(cells, kind="stable")], offsets_of(counts)[1:-1])
         sets = [self._enough_of(part) for part in parts]
         table = counts.reshape(-1, 2)
-        runs = pool(list(zip(sets[::2], sets[1::2], strict=True)), self.least)
+        runs = pool(list(zip(sets[::2], sets[1::2], strict=True)), self.min_cell_count)
         return [Group(run, int(table[run].sum()), int(table[run, 1].sum())) for run in runs]
 
     def count(self, chosen: np.ndarray) -> int | None:
@@ -87,12 +89,16 @@ class Census:
 
     def enough(self, chosen: np.ndarray) -> bool:
         """Whether the chosen stays are of enough patients for what they share to be published."""
-        return len(self._enough_of(self.patients[chosen])) >= self.least
+        return len(self._enough_of(self.patients[chosen])) >= self.min_cell_count
 
     def _enough_of(self, patients: np.ndarray) -> set:
-        """Up to `least` of these patients, which settles any union too."""
-        some = np.unique(patients[: 20 * self.least])
-        return set((some if len(some) >= self.least else np.unique(patients))[: self.least].tolist())
+        """Up to `min_cell_count` of these patients, which settles any union too."""
+        some = np.unique(patients[: 20 * self.min_cell_count])
+        return set(
+            (some if len(some) >= self.min_cell_count else np.unique(patients))[
+                : self.min_cell_count
+            ].tolist()
+        )
 
 
 def coarsened(levels: np.ndarray, groups: Sequence[Group]) -> np.ndarray:
@@ -100,28 +106,30 @@ def coarsened(levels: np.ndarray, groups: Sequence[Group]) -> np.ndarray:
     return np.searchsorted([group.levels.stop for group in groups], levels, side="right")
 
 
-def blurred_shares(shares: np.ndarray, total: int, least: int) -> np.ndarray:
+def blurred_shares(shares: np.ndarray, total: int, min_cell_count: int) -> np.ndarray:
     """Shares of `total`, to two digits and moved away from its ends, so that none gives a small count."""
-    if least <= 1:
+    if min_cell_count <= 1:
         return shares
     unit = 10 ** (np.floor(np.log10(np.where(shares > 0, shares, 1))) - 1)
-    margin = min(least / total, 0.5)
+    margin = min(min_cell_count / total, 0.5)
     blurred = np.clip(np.round(shares / unit) * unit, margin, 1 - margin)
     return np.where((shares == 0) | (shares == 1), shares, blurred).astype(shares.dtype)
 
 
-def blur_counts(estimator: Any, training: Cohort, least: int) -> None:
+def blur_counts(estimator: Any, training: Cohort, min_cell_count: int) -> None:
     """Blur those of a fitted model's numbers that are plain counts of its training stays in disguise.
 
     Call it before any scoring, so that a saved model scores as its study did.
     """
-    census, outcome = Census(training.patients, least), training.outcome
+    suppressor, outcome = SmallCellSuppressor(training.patients, min_cell_count), training.outcome
     steps = int(training.stays["steps"].to_numpy().sum())
     if hasattr(estimator, "frequencies_"):
-        estimator.frequencies_ = [blurred_shares(own, len(census), least) for own in estimator.frequencies_]
+        estimator.frequencies_ = [
+            blurred_shares(own, len(suppressor), min_cell_count) for own in estimator.frequencies_
+        ]
     if hasattr(estimator, "code_rates_"):
-        estimator.code_rates_ = blurred_shares(estimator.code_rates_, steps, least)
+        estimator.code_rates_ = blurred_shares(estimator.code_rates_, steps, min_cell_count)
     known = ~np.isnan(outcome)
-    if hasattr(estimator, "intercept_") and census.among(known).count(outcome[known] == 1) is None:
+    if hasattr(estimator, "intercept_") and suppressor.among(known).count(outcome[known] == 1) is None:
         # With little to learn, the intercept is the log odds of the few events. They place it no better.
         estimator.intercept_ = np.round(estimator.intercept_)

@@ -14,11 +14,11 @@ from scipy import special
 from sklearn.metrics import roc_auc_score, roc_curve
 
 from phenoloom.core.cooccurrence import Cooccurrence
-from phenoloom.core.outcome import newton_logistic
-from phenoloom.evaluate.disclosure import Census
+from phenoloom.evaluate.disclosure import SmallCellSuppressor
 from phenoloom.evaluate.distinctness import overlap, relative_length
-from phenoloom.evaluate.fold_intervals import mean_over_folds
-from phenoloom.evaluate.performance import Estimate, has_both_classes
+from phenoloom.outcomes.binary_scores import Estimate, has_both_classes
+from phenoloom.outcomes.folds import mean_over_folds
+from phenoloom.outcomes.logistic import newton_logistic
 
 _MEMBERSHIP_BINS = 10
 _ENTRY_LEVEL = 0.05
@@ -148,9 +148,9 @@ class Band(NamedTuple):
     rate: float
 
 
-def outcome_by_membership(levels: np.ndarray, census: Census) -> list[Band]:
+def outcome_by_membership(levels: np.ndarray, suppressor: SmallCellSuppressor) -> list[Band]:
     """A row of Table 5, with neighbouring columns pooled until they may be published."""
-    groups = census.tally(levels)
+    groups = suppressor.tally(levels)
     return [
         Band(
             max(group.levels.start - 1, 0) / _MEMBERSHIP_BINS,

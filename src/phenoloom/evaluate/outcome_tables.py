@@ -1,12 +1,12 @@
-"""What may be published about held-out risks and memberships. Every count comes from a `Census`."""
+"""What may be published about held-out risks and memberships. Every count comes from a `SmallCellSuppressor`."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from phenoloom.evaluate import performance
-from phenoloom.evaluate.disclosure import Census, Group, coarsened
+from phenoloom.evaluate.disclosure import Group, SmallCellSuppressor, coarsened
+from phenoloom.outcomes import binary_scores
 
 MEMBER, STRONG = 0.25, 0.75  # shares of a typical member's membership
 _BANDS = ("Not a member", "Partial member", "Strong member")
@@ -23,38 +23,38 @@ class OutcomeTables:
     """
 
     def __init__(
-        self, census: Census, outcome: np.ndarray, risk: np.ndarray, true_rate: float | None
+        self, suppressor: SmallCellSuppressor, outcome: np.ndarray, risk: np.ndarray, true_rate: float | None
     ) -> None:
         scored = ~np.isnan(outcome) & ~np.isnan(risk)
-        self.absorbed = census.count(scored) is None and scored.mean() > 0.5
+        self.absorbed = suppressor.count(scored) is None and scored.mean() > 0.5
         self.counted = scored | self.absorbed
         self._scored = scored[self.counted]
-        self._census = census.among(self.counted, scored & (outcome == 1))
-        self._outcome, self._patients, self._risk = outcome[scored], census.patients[scored], risk[scored]
-        totals = self._census.tally(np.zeros(len(self._census), dtype=int))
-        self.estimable = bool(totals) and performance.has_both_classes(self._outcome)
-        self._weights = performance.sampling_weights(self._outcome, true_rate if self.estimable else None)
+        self._suppressor = suppressor.among(self.counted, scored & (outcome == 1))
+        self._outcome, self._patients, self._risk = outcome[scored], suppressor.patients[scored], risk[scored]
+        totals = self._suppressor.tally(np.zeros(len(self._suppressor), dtype=int))
+        self.estimable = bool(totals) and binary_scores.has_both_classes(self._outcome)
+        self._weights = binary_scores.sampling_weights(self._outcome, true_rate if self.estimable else None)
 
     def totals(self) -> dict[str, Any]:
-        (everyone,) = self._census.tally(np.zeros(len(self._census), dtype=int))
+        (everyone,) = self._suppressor.tally(np.zeros(len(self._suppressor), dtype=int))
         return self._row(everyone, np.ones(len(self._outcome), dtype=bool))
 
     def scores(self, risk: np.ndarray) -> dict[str, Any]:
         """AUC, Brier score and calibration of one risk a stay. `bins` draws both curves."""
         risk = self._of_scored(risk)
-        levels = np.zeros(len(self._census), dtype=int)
+        levels = np.zeros(len(self._suppressor), dtype=int)
         edges = np.quantile(risk, np.arange(1, _RISK_BINS) / _RISK_BINS)
         levels[self._scored] = np.searchsorted(edges, risk)
         return {
             "auc": self._auc(risk, self._outcome, self._patients),
-            "brier": performance.brier(risk, self._outcome, self._patients, self._weights),
-            "slope": performance.calibration_slope(risk, self._outcome),
+            "brier": binary_scores.brier(risk, self._outcome, self._patients, self._weights),
+            "slope": binary_scores.calibration_slope(risk, self._outcome),
             "predicted": float(np.average(risk, weights=self._weights)),
             "bins": [self._row(group, rows, risk) for group, rows in self._groups(levels)],
         }
 
-    def auc_gap(self, other: np.ndarray) -> performance.Estimate:
-        gap = performance.auc_difference(self._risk, self._of_scored(other), self._outcome, self._patients)
+    def auc_gap(self, other: np.ndarray) -> binary_scores.Estimate:
+        gap = binary_scores.auc_difference(self._risk, self._of_scored(other), self._outcome, self._patients)
         return self._blurred(gap)
 
     def subgroups(self, levels: np.ndarray, names: Sequence[str]) -> list[dict[str, Any]]:
@@ -64,11 +64,12 @@ class OutcomeTables:
         """
         table, counted = [], levels[self.counted]
         names = [
-            name if self._census.enough(counted == level) else "others" for level, name in enumerate(names)
+            name if self._suppressor.enough(counted == level) else "others"
+            for level, name in enumerate(names)
         ]
         for group, rows in self._groups(levels[self.counted]):
             risk, outcome = self._risk[rows], self._outcome[rows]
-            both = performance.has_both_classes(outcome)
+            both = binary_scores.has_both_classes(outcome)
             table.append(
                 self._row(group, rows)
                 | {
@@ -81,9 +82,9 @@ class OutcomeTables:
     def keeps_apart(self, levels: np.ndarray) -> bool:
         """Whether the stays of each level could be counted alone."""
         _, levels = np.unique(levels[self.counted], return_inverse=True)
-        return len(self._census.tally(levels)) > levels.max()
+        return len(self._suppressor.tally(levels)) > levels.max()
 
-    def odds_ratios(self, strengths: np.ndarray) -> list[performance.Estimate]:
+    def odds_ratios(self, strengths: np.ndarray) -> list[binary_scores.Estimate]:
         """Of a typical member against a stay with no membership.
 
         `strengths` is (stays, phenotypes). Stays with NaN get an intercept of their own, so that the members
@@ -92,13 +93,16 @@ class OutcomeTables:
         features = np.minimum(self._of_scored(strengths), 1)
         gaps = {column.tobytes(): column for column in np.isnan(features).T if column.any()}
         design = np.column_stack([np.nan_to_num(features), *gaps.values()])
-        return performance.odds_ratios(design, self._outcome, self._patients)[: features.shape[1]]
+        return binary_scores.odds_ratios(design, self._outcome, self._patients)[: features.shape[1]]
 
     def by_membership(self, strength: np.ndarray) -> list[dict[str, Any]]:
         """The outcome among non-members, partial members and strong members of one phenotype."""
         levels = np.searchsorted([MEMBER, STRONG], np.nan_to_num(strength[self.counted]), side="right")
         # The number of members is published too, so both bands must be safe before either joins another.
-        if len(Census(self._census.patients, self._census.least).tally(levels)) < 3:
+        if (
+            len(SmallCellSuppressor(self._suppressor.patients, self._suppressor.min_cell_count).tally(levels))
+            < 3
+        ):
             levels = np.where(levels > 0, 2, 0)
             names = {range(1): _BANDS[0], range(1, 3): "Member"}
         else:
@@ -119,19 +123,19 @@ class OutcomeTables:
         ]
         return table if len(table) > 1 else []
 
-    def _auc(self, risk: np.ndarray, outcome: np.ndarray, patients: np.ndarray) -> performance.Estimate:
-        return self._blurred(performance.auc(risk, outcome, patients))
+    def _auc(self, risk: np.ndarray, outcome: np.ndarray, patients: np.ndarray) -> binary_scores.Estimate:
+        return self._blurred(binary_scores.auc(risk, outcome, patients))
 
-    def _blurred(self, estimate: performance.Estimate) -> performance.Estimate:
+    def _blurred(self, estimate: binary_scores.Estimate) -> binary_scores.Estimate:
         """An exact AUC is a fraction of the scored pairs, and would tell how many stays were absorbed."""
-        return performance.Estimate(*(round(each, 2) for each in estimate)) if self.absorbed else estimate
+        return binary_scores.Estimate(*(round(each, 2) for each in estimate)) if self.absorbed else estimate
 
     def _of_scored(self, values: np.ndarray) -> np.ndarray:
         return values[self.counted][self._scored]
 
     def _groups(self, levels: np.ndarray) -> list[tuple[Group, np.ndarray]]:
         """Each group that may be published, and which of the scored stays it holds."""
-        groups = self._census.tally(levels)
+        groups = self._suppressor.tally(levels)
         positions = coarsened(levels[self._scored], groups)
         return [(group, positions == position) for position, group in enumerate(groups)]
 

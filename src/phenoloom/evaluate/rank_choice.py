@@ -11,27 +11,27 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import clone
 
-from phenoloom.evaluate.folds import patient_folds
-from phenoloom.evaluate.stability import match_weights
+from phenoloom.evaluate.matching import match_weights
+from phenoloom.outcomes.folds import patient_folds
 
 LADDER = (1, 2, 3, 4, 6, 8, 11, 15, 20, 27, 36, 50)
 PRICE = 0.2  # one more phenotype must gain this share of what the average phenotype gains
 RECURRING = 0.75  # the similarity between two halves above which a short phenotype earns its place
-ENOUGH = 0.97  # the share of the best window's merit that a shorter window must keep
+ENOUGH = 0.97  # the share of the best window's score that a shorter window must keep
 
 
 class Trial(NamedTuple):
     loss: float
     stability: float
 
-    def merit(self, baseline: float, rank: int) -> float:
+    def selection_score(self, baseline: float, rank: int) -> float:
         return (baseline - self.loss) * self.stability / rank**PRICE
 
 
 class RecurrenceTrial(Trial):
     """For short phenotypes, of which real records always hold one more: those that come back decide."""
 
-    def merit(self, baseline: float, rank: int) -> float:
+    def selection_score(self, baseline: float, rank: int) -> float:
         return rank * (self.stability - RECURRING)
 
 
@@ -63,7 +63,7 @@ class Halves:
 
 
 def choose_rank(trial: Callable[[int], Trial], most: int) -> Choice:
-    """The rank up to `most` with the best merit: gain over rank 1, times stability, over rank ** PRICE.
+    """The rank up to `most` with the best score: gain over rank 1, times stability, over rank ** PRICE.
 
     Ranks climb a ladder until three rungs in a row bring nothing better; then the gaps on both sides of the
     best are halved until its neighbours have been tried.
@@ -71,7 +71,7 @@ def choose_rank(trial: Callable[[int], Trial], most: int) -> Choice:
     trials = {1: trial(1)}
 
     def best() -> int:
-        return max(sorted(trials), key=lambda rank: trials[rank].merit(trials[1].loss, rank))
+        return max(sorted(trials), key=lambda rank: trials[rank].selection_score(trials[1].loss, rank))
 
     for rank in sorted({min(rung, most) for rung in LADDER} - {1}):
         if sum(tried > best() for tried in trials) == 3:
@@ -83,18 +83,18 @@ def choose_rank(trial: Callable[[int], Trial], most: int) -> Choice:
 
 
 def choose_window(ranks: Callable[[int], Choice], baseline: float, longest: int) -> Choice:
-    """The shortest window with nearly the best merit, each at its own best rank.
+    """The shortest window with nearly the best score, each at its own best rank.
 
     A short window cuts phenotypes into pieces, so no one rank suits all. Gains are over the loss `baseline`.
     """
-    trials, merits = {}, []
+    trials, scores = {}, []
     for window in range(1, longest + 1):
         choice = ranks(window)
         trials[window] = choice.trials[choice.chosen]
-        merits.append(trials[window].merit(baseline, choice.chosen))
-        if np.argmax(merits) < len(merits) - 2:
+        scores.append(trials[window].selection_score(baseline, choice.chosen))
+        if np.argmax(scores) < len(scores) - 2:
             break
-    return Choice(1 + int(np.argmax(np.array(merits) >= ENOUGH * max(merits))), trials)
+    return Choice(1 + int(np.argmax(np.array(scores) >= ENOUGH * max(scores))), trials)
 
 
 def _between_neighbours(rank: int, tried: list[int]) -> set[int]:

@@ -5,10 +5,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from phenoloom.core.vocabulary import Vocabulary
-from phenoloom.evaluate.temporal_metrics import step_cosines
+from phenoloom.evaluate.matching import match_weights, similarities
 
 STABLE = 0.8  # the mean similarity to its counterparts that a phenotype needs
 RECOGNISABLE = 0.5  # below this similarity a refit's phenotype is no counterpart to measure a risk with
@@ -40,9 +39,9 @@ class PhenotypeSet:
         mine, theirs = (np.zeros((len(each), *shape), dtype=np.float32) for each in (self, other))
         mine[:, : len(self.vocabulary), : self.weights.shape[2]] = self.weights
         theirs[:, places, : other.weights.shape[2]] = other.weights
-        rows, columns, similarities = match_weights(mine, theirs)
+        rows, columns, cosines = match_weights(mine, theirs)
         partner, similarity = np.full(len(self), -1), np.zeros(len(self))
-        partner[rows], similarity[rows] = columns, similarities
+        partner[rows], similarity[rows] = columns, cosines
         return partner, similarity
 
     def counterparts(self, refit: "PhenotypeSet") -> tuple[np.ndarray, np.ndarray]:
@@ -104,18 +103,3 @@ def site_shares(memberships: np.ndarray, sites: np.ndarray) -> np.ndarray:
 def _repeats(alike: np.ndarray) -> dict[int, int]:
     earlier = np.tril(alike, -1)
     return {int(number): int(earlier[number].argmax()) for number in np.flatnonzero(earlier.any(axis=1))}
-
-
-def similarities(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """The cosine of each pair of two (phenotypes, codes, steps) arrays; with steps, at their best shift."""
-    used = a.any(axis=(0, 2)) | b.any(axis=(0, 2))
-    a, b = a[:, used].astype(np.float32), b[:, used].astype(np.float32)
-    shifts = range(1 - a.shape[2], a.shape[2])
-    return np.max([step_cosines(a, b, shift) for shift in shifts], axis=0).astype(float).clip(max=1)
-
-
-def match_weights(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The best one-to-one pairs of two (phenotypes, codes, steps) arrays, and each pair's similarity."""
-    cosines = similarities(a, b)
-    rows, columns = linear_sum_assignment(cosines, maximize=True)
-    return rows, columns, cosines[rows, columns]

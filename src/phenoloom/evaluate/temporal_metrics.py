@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+
+from phenoloom.evaluate.matching import best_pairs, match_weights, step_cosines
 
 
 def fit_x(truth: Sequence[np.ndarray], estimate: Sequence[np.ndarray]) -> float:
@@ -40,38 +41,12 @@ def pairing(planted: np.ndarray, found: np.ndarray) -> np.ndarray:
     if len(found) < len(planted):
         raise ValueError(f"{len(planted)} planted phenotypes cannot be paired with {len(found)}")
     distances = [np.sqrt(((found - phenotype) ** 2).sum(axis=(1, 2))) for phenotype in planted]
-    return linear_sum_assignment(np.array(distances))[1]
-
-
-def step_cosines(first: np.ndarray, second: np.ndarray, shift: int = 0) -> np.ndarray:
-    """The mean cosine of the steps of each pair, with `second` moved `shift` steps later.
-
-    A step that is empty in both phenotypes is left out, and one that is empty in either counts as 0. A step is
-    empty if its norm is under a twentieth of its phenotype's largest.
-    """
-    width = max(first.shape[2], second.shape[2]) + abs(shift)
-    units, filled = [], []
-    for phenotypes, before in ((first, max(-shift, 0)), (second, max(shift, 0))):
-        placed = np.pad(phenotypes, ((0, 0), (0, 0), (before, width - before - phenotypes.shape[2])))
-        norms = np.linalg.norm(placed, axis=1)
-        filled.append(norms > norms.max(axis=1, keepdims=True) / 20)
-        units.append((placed / np.where(filled[-1], norms, np.inf)[:, None]).reshape(len(placed), -1))
-    return units[0] @ units[1].T / np.maximum((filled[0][:, None] | filled[1]).sum(axis=2), 1)
-
-
-def match_temporal(
-    first: np.ndarray, second: np.ndarray, max_shift: int | None = None
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The best pairing of two sets: positions in each, and each pair's `step_cosines` at its best shift."""
-    reach = max(first.shape[2], second.shape[2]) - 1 if max_shift is None else max_shift
-    cosines = np.max([step_cosines(first, second, shift) for shift in range(-reach, reach + 1)], axis=0)
-    rows, columns = linear_sum_assignment(cosines, maximize=True)
-    return rows, columns, cosines[rows, columns]
+    return best_pairs(-np.array(distances))[1]
 
 
 def similarity(first: np.ndarray, second: np.ndarray, max_shift: int | None = None) -> float:
-    """The mean over the pairs of `match_temporal`: 1 for the same set in any order."""
-    return float(match_temporal(first, second, max_shift)[2].mean())
+    """The mean over the pairs of `match_weights`: 1 for the same set in any order."""
+    return float(match_weights(first, second, max_shift)[2].mean())
 
 
 def diversity(phenotypes: np.ndarray) -> float:

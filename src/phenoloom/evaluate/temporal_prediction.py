@@ -11,10 +11,10 @@ from phenoloom.core.sequences import Sequences
 
 Scores = dict[str, dict[str, float]]
 
-_MOST_STAYS = 5_000  # on which the plain rules are learnt, and cells are hidden
-_MOST_CELLS = 1_000_000  # forecast and scored
-_MOST_CUTS = 5_000
-_MOST_STEPS = 9  # of the stay, with a rate of their own
+MAX_STAYS = 5_000  # on which the plain rules are learnt, and cells are hidden
+MAX_CELLS = 1_000_000  # forecast and scored
+MAX_CUTS = 5_000
+MAX_STEPS = 9  # of the stay, with a rate of their own
 _PRIOR_STEPS = 50.0  # how many steps a code's overall rate is worth
 
 
@@ -28,14 +28,14 @@ def forecast_scores(model: Any, X_train: Sequences, X_test: Sequences, seed: int
     before, started, scored = next_step_cases(X_test, rng)
     predicted = model.forecast(before) if len(before) else started
     earlier, began, could = next_step_cases(X_train, rng)
-    places = np.minimum(earlier.lengths, _MOST_STEPS)[:, None] == np.arange(_MOST_STEPS + 1)
+    places = np.minimum(earlier.lengths, MAX_STEPS)[:, None] == np.arange(MAX_STEPS + 1)
     starts, chances = (places.T.astype(np.float32) @ cells for cells in (began & could, could))
     rates = (starts.sum(axis=0) + 0.5) / (chances.sum(axis=0) + 1)
     by_step = (starts + _PRIOR_STEPS * rates) / (chances + _PRIOR_STEPS)
     rules = {
         "model": predicted,
         "base_rate": np.broadcast_to(rates, scored.shape),
-        "step_rate": by_step[np.minimum(before.lengths, _MOST_STEPS)],
+        "step_rate": by_step[np.minimum(before.lengths, MAX_STEPS)],
     }
     return {rule: cell_scores(started[scored], chances[scored]) for rule, chances in rules.items()}
 
@@ -44,7 +44,7 @@ def next_step_cases(X: Sequences, rng: np.random.Generator) -> tuple[Sequences, 
     """Stays cut short at random steps; and as (cuts, codes), what came next, and what was free to start."""
     counts = X.lengths - 1
     stays, steps = np.repeat(np.arange(len(X)), counts), runs(np.ones_like(counts), counts)
-    chosen = rng.permutation(len(stays))[: min(_MOST_CUTS, max(_MOST_CELLS // X.n_codes, 1))]
+    chosen = rng.permutation(len(stays))[: min(MAX_CUTS, max(MAX_CELLS // X.n_codes, 1))]
     whole = X[stays[chosen]]
     before, after = whole.first(steps[chosen]), whole.column(steps[chosen])
     return before, after > 0, ~np.isnan(after) & ~before.running_at_end()
@@ -60,7 +60,7 @@ def hidden_cell_scores(model: Any, X_train: Sequences, X_test: Sequences, seed: 
 
 
 def _sample(X: Sequences) -> Sequences:
-    return X[:: -(-len(X) // _MOST_STAYS)]
+    return X[:: -(-len(X) // MAX_STAYS)]
 
 
 def _beside_rules(

@@ -15,7 +15,7 @@ from phenoloom.report.canvas import BLUE, GREY, INK, VERMILLION, Picture, as_per
 from phenoloom.report.wording import Findings
 
 _DIRECTIONS = {"higher": VERMILLION, "lower": BLUE, "unclear": "#66707A"}
-_MOST_NAMED = 20
+MAX_NAMED = 20
 _METHODS = {"model": ("Phenotypes", BLUE, "o-"), "yardstick": ("Regression on all codes", GREY, "s--")}
 
 
@@ -23,7 +23,7 @@ _METHODS = {"model": ("Phenotypes", BLUE, "o-"), "yardstick": ("Regression on al
 def risk_map(findings: Findings) -> Picture:
     """How common each phenotype is, against its odds ratio (Kim et al. 2017, Fig. 4)."""
     mapped = _mapped(findings)
-    named = len(mapped) <= _MOST_NAMED
+    named = len(mapped) <= MAX_NAMED
     figure, axes = plot(
         10.5,
         4.4,

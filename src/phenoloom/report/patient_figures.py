@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 from phenoloom.report import wording
 from phenoloom.report.canvas import BLUE, Picture, as_percent, plot, styled
 
-_MOST_CODES = 40
+MAX_CODES = 40
 
 
 @styled
@@ -27,7 +27,7 @@ def record(
     """
     pathway = np.maximum.reduceat(pathway, np.r_[0, early + 1 : pathway.shape[1]], axis=1)
     salience = 2 * np.nanmax(observed, axis=1).clip(0, 1) + reconstruction.max(axis=1).clip(0, 1)
-    codes = np.argsort(-salience, kind="stable")[: np.clip((salience > 0.3).sum(), 1, _MOST_CODES)]
+    codes = np.argsort(-salience, kind="stable")[: np.clip((salience > 0.3).sum(), 1, MAX_CODES)]
     codes = codes[np.argsort(np.argmax(observed[codes] + reconstruction[codes] > 0.5, axis=1), kind="stable")]
     used = np.flatnonzero(pathway.max(axis=1) >= min(0.05, pathway.max()))
     starts = np.pad(pathway[used], ((0, 0), (0, max(observed.shape[1] - pathway.shape[1], 0))))

@@ -6,7 +6,7 @@ from typing import Any
 
 Findings = dict[str, Any]
 
-_FAINT = 0.05  # of a phenotype's largest weight
+MIN_RELATIVE_WEIGHT = 0.05  # of a phenotype's largest weight
 
 
 def peak(row: dict[str, Any]) -> float:
@@ -16,7 +16,7 @@ def peak(row: dict[str, Any]) -> float:
 def leading_codes(phenotype: dict[str, Any], most: int) -> list[dict[str, Any]]:
     """The heaviest codes, with a place for each domain's first, in order of domain or of time."""
     codes = phenotype["codes"]
-    clear = [row for row in codes if peak(row) >= _FAINT * peak(codes[0])]
+    clear = [row for row in codes if peak(row) >= MIN_RELATIVE_WEIGHT * peak(codes[0])]
     firsts = {row["domain"]: row for row in reversed(clear)}
     chosen = sorted(clear, key=lambda row: row is not firsts[row["domain"]])[:most]
     if span(phenotype) == 1:

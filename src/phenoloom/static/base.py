@@ -13,8 +13,8 @@ from sklearn.utils.validation import check_is_fitted
 from phenoloom.core.cooccurrence import Cooccurrence, as_cooccurrence
 from phenoloom.core.errors import InputError
 from phenoloom.core.estimator import PhenotypeModel
-from phenoloom.core.outcome import RiskMixin, check_outcome
 from phenoloom.engine.workers import Workers
+from phenoloom.outcomes.logistic import RiskMixin, check_outcome
 from phenoloom.static.components import Solution, heaviest_first, split_modes, unit_rows
 
 MOST_COMPONENTS = 1000

@@ -8,8 +8,8 @@ import numpy as np
 
 from phenoloom.core.cooccurrence import Cooccurrence
 from phenoloom.core.errors import InputError
-from phenoloom.core.outcome import check_outcome
 from phenoloom.engine.workers import Workers
+from phenoloom.outcomes.logistic import check_outcome
 from phenoloom.static.base import TensorModel
 from phenoloom.static.blocks import hold_patients
 from phenoloom.static.components import known_codes

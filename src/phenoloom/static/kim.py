@@ -8,8 +8,8 @@ from scipy import sparse
 from scipy.special import expit
 
 from phenoloom.core.cooccurrence import Cooccurrence
-from phenoloom.core.outcome import check_outcome, log_losses
 from phenoloom.engine.workers import Workers
+from phenoloom.outcomes.logistic import check_outcome, log_losses
 from phenoloom.static.base import TensorModel
 from phenoloom.static.blocks import Patients, filled_rows, hold_patients
 from phenoloom.static.clusters import start_from_clusters

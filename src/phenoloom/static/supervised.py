@@ -9,8 +9,9 @@ from sklearn.exceptions import ConvergenceWarning
 
 from phenoloom.core.cooccurrence import Cooccurrence
 from phenoloom.core.errors import InputError
-from phenoloom.core.outcome import (
-    assign_folds,
+from phenoloom.engine.workers import Workers
+from phenoloom.outcomes.folds import assign_folds
+from phenoloom.outcomes.logistic import (
     best_intercept,
     binned,
     calibration,
@@ -18,7 +19,6 @@ from phenoloom.core.outcome import (
     fit_head,
     sample_classes,
 )
-from phenoloom.engine.workers import Workers
 from phenoloom.static.base import StaticModel
 from phenoloom.static.blocks import parts_of
 from phenoloom.static.components import heaviest_first, known_codes, split_modes, unit_rows

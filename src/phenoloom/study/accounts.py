@@ -3,37 +3,49 @@
 from typing import Any
 
 from phenoloom.core.cohort import Flow
-from phenoloom.evaluate.disclosure import Census, part_of, pool_counts
+from phenoloom.evaluate.disclosure import SmallCellSuppressor, part_of, pool_counts
 
 _MAX_FILES_NAMED = 8
 
 
-def cohort_findings(census: Census, flow: Flow) -> dict[str, Any]:
+def cohort_findings(suppressor: SmallCellSuppressor, flow: Flow) -> dict[str, Any]:
     """The cohort flow and the table of rows, with small steps joined to their neighbours.
 
     A note may quote a code, so one on too few stays is left out with its text.
     """
-    least, stays, patients = census.least, len(census), int(census.patients.max()) + 1
-    if patients < least:
+    min_cell_count, stays, patients = (
+        suppressor.min_cell_count,
+        len(suppressor),
+        int(suppressor.patients.max()) + 1,
+    )
+    if patients < min_cell_count:
         return {"source": flow.source, "stays": None, "patients": None, "flow": [], "rows": None, "notes": []}
     pairs = zip(flow.stages, flow.stages[1:], strict=False)
     losses = {after.rule: before.stays - after.stays for before, after in pairs if before.stays > after.stays}
-    steps = [{"rules": rules, "left_out": lost} for rules, lost in _pooled(losses, least)]
-    dropped = [{"reasons": reasons, "rows": rows} for reasons, rows in _pooled(_largest_first(flow), least)]
+    steps = [{"rules": rules, "left_out": lost} for rules, lost in _pooled(losses, min_cell_count)]
+    dropped = [
+        {"reasons": reasons, "rows": rows} for reasons, rows in _pooled(_largest_first(flow), min_cell_count)
+    ]
     return {
         "source": flow.source,
         "stays": stays,
-        "patients": part_of(patients, stays, least),
+        "patients": part_of(patients, stays, min_cell_count),
         "flow": steps or ([{"rules": list(losses), "left_out": None}] if losses else []),
         "rows": {
             "read": flow.rows_read if dropped or flow.rows_read == flow.rows_kept else None,
             "kept": flow.rows_kept,
             "dropped": dropped,
             "adjusted": [
-                [rule, part_of(n, flow.rows_read, least)] for rule, n in flow.rows_adjusted.items() if n
+                [rule, part_of(n, flow.rows_read, min_cell_count)]
+                for rule, n in flow.rows_adjusted.items()
+                if n
             ],
         },
-        "notes": [[note, part_of(n, stays, least)] for note, n in flow.stay_notes.items() if n >= least],
+        "notes": [
+            [note, part_of(n, stays, min_cell_count)]
+            for note, n in flow.stay_notes.items()
+            if n >= min_cell_count
+        ],
     }
 
 
@@ -50,6 +62,9 @@ def _largest_first(flow: Flow) -> dict[str, int]:
     return {reason: n for reason, n in sorted(flow.rows_dropped.items(), key=lambda pair: -pair[1]) if n}
 
 
-def _pooled(parts: dict[str, int], least: int) -> list[tuple[list[str], int]]:
+def _pooled(parts: dict[str, int], min_cell_count: int) -> list[tuple[list[str], int]]:
     names = list(parts)
-    return [(names[run.start : run.stop], count) for run, count in pool_counts(list(parts.values()), least)]
+    return [
+        (names[run.start : run.stop], count)
+        for run, count in pool_counts(list(parts.values()), min_cell_count)
+    ]

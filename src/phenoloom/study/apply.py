@@ -10,14 +10,14 @@ from phenoloom.config.settings import Settings
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.endpoint import parse_endpoint
 from phenoloom.prepare.tensors import final_flow
-from phenoloom.study.findings import gather_findings, plain, require_same_kind, short_description
+from phenoloom.study.cross_validate import HeldOut, bounded
 from phenoloom.study.models import StudyModel
 from phenoloom.study.output import OutputFolder
 from phenoloom.study.progress import Progress, quiet, timed, within
-from phenoloom.study.results import FILES, Result, gather_metrics
-from phenoloom.study.scoring import prepare_for, score_stays
+from phenoloom.study.result import FILES, Result, gather_metrics
+from phenoloom.study.score import prepare_for, score_stays
+from phenoloom.study.summarise import gather_findings, plain, require_same_kind, short_description
 from phenoloom.study.transfer import transfer
-from phenoloom.study.validating import HeldOut, bounded
 
 Saved = str | os.PathLike[str] | Result
 

@@ -13,21 +13,21 @@ from phenoloom import __version__
 from phenoloom.config.settings import Settings
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.errors import InputError
-from phenoloom.core.outcome import check_outcome
-from phenoloom.evaluate.disclosure import Census
-from phenoloom.evaluate.folds import Fold, patient_folds, sample_patients
+from phenoloom.evaluate.disclosure import SmallCellSuppressor
 from phenoloom.evaluate.outcome_tables import OutcomeTables
+from phenoloom.outcomes.folds import Fold, patient_folds, sample_patients
+from phenoloom.outcomes.logistic import check_outcome
 from phenoloom.prepare.tensors import final_flow, learn_vocabulary
 from phenoloom.report import comparison as report
 from phenoloom.study.accounts import cohort_findings
-from phenoloom.study.findings import plain, short_description
-from phenoloom.study.fitting import choose_sizes
+from phenoloom.study.cross_validate import own_split
+from phenoloom.study.fit import choose_sizes
 from phenoloom.study.loading import load_cohort
 from phenoloom.study.method_scores import SEVERITY, MethodScores, severity_cards
 from phenoloom.study.methods import BASELINES, Method, Regression, Training, our_models
 from phenoloom.study.output import OutputFolder
 from phenoloom.study.progress import Progress, quiet, within
-from phenoloom.study.validating import own_split
+from phenoloom.study.summarise import plain, short_description
 
 FILES = (*report.FILES, "study.toml")
 MIN_PATIENTS = 20
@@ -167,19 +167,23 @@ def _run_folds(
 
 
 def _gather(cards: list[MethodScores], whole: Cohort, cohort: Cohort, settings: Settings) -> dict[str, Any]:
-    vocabulary, least = learn_vocabulary(whole), settings.min_patients
-    tables = OutcomeTables(Census(cohort.patients, least), cohort.outcome, cards[0].risk, cohort.true_rate)
+    vocabulary, min_cell_count = learn_vocabulary(whole), settings.min_patients
+    tables = OutcomeTables(
+        SmallCellSuppressor(cohort.patients, min_cell_count), cohort.outcome, cards[0].risk, cohort.true_rate
+    )
     if not tables.estimable:
         for card in cards:
             if card.kind in ("yardstick", "score") and not card.left_out:
                 card.left_out = (
-                    f"an AUC needs at least {least} patients with the outcome, and as many without"
+                    f"an AUC needs at least {min_cell_count} patients with the outcome, and as many without"
                 )
     codes = {name: len(members) for name, members in vocabulary.by_domain().items()}
     return {
         "version": __version__,
         "settings": settings.with_paths(lambda path: Path(path).name).chosen(),
-        "cohort": cohort_findings(Census(whole.patients, least), final_flow(whole, vocabulary))
+        "cohort": cohort_findings(
+            SmallCellSuppressor(whole.patients, min_cell_count), final_flow(whole, vocabulary)
+        )
         | {"codes": codes},
         "sample": round(len(cohort), -1) if len(cohort) < len(whole) else None,
         "predicts": tables.estimable,

@@ -26,7 +26,7 @@ def write_demo(
     out: str | os.PathLike[str], *, n_patients: int = 3000, seed: int = 0, progress: Progress = quiet
 ) -> str:
     """Write a synthetic ICU cohort and both kinds of study of it. Returns what to tell the user."""
-    from phenoloom.study.results import FILES
+    from phenoloom.study.result import FILES
     from phenoloom.study.run import run
     from phenoloom.synthetic.icu import icu_cohort
 

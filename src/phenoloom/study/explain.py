@@ -9,7 +9,7 @@ from phenoloom.core.cohort import Cohort
 from phenoloom.core.errors import InputError
 from phenoloom.study.models import StudyModel
 
-_MOST_CODES = 6
+MAX_CODES = 6
 _NOTICEABLE = 0.01  # log-odds
 
 
@@ -57,12 +57,12 @@ def explain_stay(model: StudyModel, stay: Cohort) -> Explanation:
     reasons = []
     for number in np.argsort(-np.abs(contributions), kind="stable"):
         weights = model.phenotypes.weights[number, own].max(axis=1)
-        heaviest = np.argsort(-weights, kind="stable")[: min(np.count_nonzero(weights), _MOST_CODES)]
+        heaviest = np.argsort(-weights, kind="stable")[: min(np.count_nonzero(weights), MAX_CODES)]
         codes = [model.vocabulary.labels[code] for code in own[heaviest]]
         name, membership = estimator.study_["names"][number], float(memberships[number])
         reasons.append(Reason(int(number) + 1, name, membership, float(contributions[number]), codes))
     if hasattr(estimator, "adjusting_coef_") and (log_odds := float(estimator.adjustment(X)[0])):
-        adjusting = own[np.argsort(-np.abs(estimator.adjusting_coef_[own]), kind="stable")[:_MOST_CODES]]
+        adjusting = own[np.argsort(-np.abs(estimator.adjusting_coef_[own]), kind="stable")[:MAX_CODES]]
         codes = [model.vocabulary.labels[code] for code in adjusting if estimator.adjusting_coef_[code]]
         reasons.append(Reason(None, "Other facts with no time of their own", 0.0, log_odds, codes))
         reasons.sort(key=lambda reason: -abs(reason.log_odds))

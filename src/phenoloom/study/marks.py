@@ -6,8 +6,8 @@ import numpy as np
 
 from phenoloom.core.cohort import Cohort
 from phenoloom.evaluate.stability import HABIT, LOOSE, STABLE, shadows, site_shares
+from phenoloom.study.cross_validate import presence
 from phenoloom.study.models import StudyModel
-from phenoloom.study.validating import presence
 
 
 def mark_phenotypes(

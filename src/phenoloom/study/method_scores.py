@@ -18,10 +18,10 @@ from phenoloom.core.sequences import Sequences
 from phenoloom.evaluate.coherence import coherence
 from phenoloom.evaluate.disclosure import part_of
 from phenoloom.evaluate.distinctness import overlap, relative_length
-from phenoloom.evaluate.fold_intervals import mean_over_folds
 from phenoloom.evaluate.outcome_tables import OutcomeTables
 from phenoloom.evaluate.stability import PhenotypeSet
 from phenoloom.evaluate.temporal_prediction import next_step_cases
+from phenoloom.outcomes.folds import mean_over_folds
 from phenoloom.study.methods import Baseline, FoldFit, Method, Training, code_counts
 
 SEVERITY = "Severity"

@@ -17,19 +17,19 @@ from phenoloom.baselines import general
 from phenoloom.config.settings import Settings
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.cooccurrence import Cooccurrence
-from phenoloom.core.outcome import fit_head, log_losses
 from phenoloom.core.vocabulary import DRUG_DOMAINS, Vocabulary
-from phenoloom.evaluate.folds import patient_folds, sample_patients
-from phenoloom.evaluate.performance import has_both_classes, sampling_shift
 from phenoloom.evaluate.stability import PhenotypeSet
-from phenoloom.evaluate.yardstick import fit_yardstick
+from phenoloom.outcomes.binary_scores import has_both_classes, sampling_shift
+from phenoloom.outcomes.folds import patient_folds, sample_patients
+from phenoloom.outcomes.logistic import fit_head, log_losses
+from phenoloom.outcomes.reference_model import fit_reference_model
 from phenoloom.prepare import tensors
 from phenoloom.static.base import TensorModel
 from phenoloom.study.families import FAMILIES
-from phenoloom.study.fitting import fit_model
+from phenoloom.study.fit import fit_model
 
 _CARE = DRUG_DOMAINS | {"infusion", "procedure", "procedures", "treatment", "treatments"}
-_STAYS_FOR_TUNING = {"static": 3000, "temporal": 400}
+MAX_STAYS_FOR_TUNING = {"static": 3000, "temporal": 400}
 _TUNING_FOLDS = 4  # of which one scores the settings
 
 
@@ -149,7 +149,7 @@ class Regression:
         start, own = perf_counter(), training.cohort
         if training.labels is None:
             return FoldFit(None, 0.0)
-        model = fit_yardstick(presence(own), own.outcome, own.patients, training.settings.seed)
+        model = fit_reference_model(presence(own), own.outcome, own.patients, training.settings.seed)
         shift = sampling_shift(own.outcome, own.true_rate)
         return FoldFit(
             lambda cohort: expit(model.decision_function(presence(cohort)) + shift), perf_counter() - start
@@ -183,7 +183,7 @@ class Baseline:
     def _tune(self, training: Training, X: Any) -> Any:
         """The value that best predicts the outcome or, without one, hidden events."""
         cohort, seed = training.cohort, training.settings.seed
-        rows = sample_patients(cohort.patients, _STAYS_FOR_TUNING[training.settings.model], seed)
+        rows = sample_patients(cohort.patients, MAX_STAYS_FOR_TUNING[training.settings.model], seed)
         outcome = cohort.outcome[rows]
         inner, check = patient_folds(cohort.patients[rows], outcome, _TUNING_FOLDS, seed)[0]
         y = outcome[inner] if has_both_classes(outcome[inner]) else None

@@ -20,7 +20,7 @@ from phenoloom.study.progress import timed
 
 if TYPE_CHECKING:
     from phenoloom.core.cohort import Cohort
-    from phenoloom.study.family import Family
+    from phenoloom.study.families.base import Family
 
 _HOMES = {"NonNegativeCP": "static", "KimCP": "static", "SupervisedCP": "static", "SWoTTeD": "temporal"}
 _HOMES["OrderedSWoTTeD"] = "temporal"

@@ -16,7 +16,7 @@ from phenoloom.study.models import StudyModel
 
 Names = str | os.PathLike[str] | Mapping[int | str, str]
 
-_LONGEST_LABEL = 48
+MAX_LABEL = 48
 _CLEAR = 0.35  # the share of the weightiest code's weight that a code needs to enter the name
 MAX_CANDIDATES = 5  # a name comes from the heaviest codes
 _DIAGNOSES = ("diagnos", "condition", "dx")
@@ -50,7 +50,7 @@ def _leading(weights: np.ndarray, vocabulary: Vocabulary) -> list[tuple[int, str
     elsewhere = [code for code in codes if vocabulary.domains[code] != vocabulary.domains[first]]
     labelled: dict[str, int] = {}
     for code in [first, *(later or elsewhere)[:1], *codes]:
-        labelled.setdefault(shorten(vocabulary.labels[code], _LONGEST_LABEL), steps[code])
+        labelled.setdefault(shorten(vocabulary.labels[code], MAX_LABEL), steps[code])
     return [(step, label) for label, step in labelled.items()]
 
 

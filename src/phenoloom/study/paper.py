@@ -7,13 +7,13 @@ import numpy as np
 
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.errors import InputError
-from phenoloom.evaluate.disclosure import Census
-from phenoloom.evaluate.folds import patient_folds
+from phenoloom.evaluate.disclosure import SmallCellSuppressor
 from phenoloom.evaluate.kim_tables import outcome_by_membership, over_folds, selected_phenotypes
-from phenoloom.study.fitting import fit_model
+from phenoloom.outcomes.folds import patient_folds
+from phenoloom.study.cross_validate import HeldOut
+from phenoloom.study.fit import fit_model
 from phenoloom.study.models import StudyModel
 from phenoloom.study.names import default_names
-from phenoloom.study.validating import HeldOut
 
 
 def paper_tables(final: StudyModel, cohort: Cohort, held_out: HeldOut) -> dict[str, Any]:
@@ -25,28 +25,28 @@ def _selected(final: StudyModel, cohort: Cohort) -> list[dict[str, Any]]:
     settings = final.settings
     known = cohort.take(np.flatnonzero(~np.isnan(cohort.outcome)))
     training, tested = map(known.take, patient_folds(known.patients, known.outcome, 2, settings.seed)[0])
-    census = Census(tested.patients, settings.min_patients, tested.outcome == 1)
+    suppressor = SmallCellSuppressor(tested.patients, settings.min_patients, tested.outcome == 1)
     try:
         half = fit_model(training, replace(settings, seed=settings.seed + 1))
     except InputError:
         return []
-    if not half.predicts or not census.count(tested.outcome == 1):
+    if not half.predicts or not suppressor.count(tested.outcome == 1):
         return []
     parts = half.tensor(training), training.outcome, half.tensor(tested), tested.outcome, tested.patients
     names, (partner, similarity) = default_names(half), half.phenotypes.match(final.phenotypes)
     rows = []
     for row in selected_phenotypes(half.estimator, *parts):
-        bands = outcome_by_membership(row.levels, census)
+        bands = outcome_by_membership(row.levels, suppressor)
         # The prevalence must be a sum of the same cells as the rates, or their difference could be small.
         apart = len(bands) == 1 or bands[0].high == 0
-        members = replace(census, events=None).count(row.levels > 0) if apart else None
+        members = replace(suppressor, events=None).count(row.levels > 0) if apart else None
         rows.append(
             {name: getattr(row, name) for name in ("coefficient", "p_value", "weight", "common")}
             | {
                 "name": names[row.phenotype],
                 "nearest": partner[row.phenotype] + 1,
                 "similarity": similarity[row.phenotype],
-                "prevalence": members and members / len(census),
+                "prevalence": members and members / len(suppressor),
                 "bands": [
                     {"from": low, "to": high, "rate": rate} for low, high, rate in bands if len(bands) > 1
                 ],

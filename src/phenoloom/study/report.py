@@ -8,10 +8,10 @@ from typing import Any
 from phenoloom.core.errors import InputError
 from phenoloom.core.model_file import read_model_file, write_model_file
 from phenoloom.report import page, tables
-from phenoloom.study.findings import FORMAT_VERSION, side_by_side
 from phenoloom.study.models import StudyModel
 from phenoloom.study.names import Names, renamed
 from phenoloom.study.output import OutputFolder, heal
+from phenoloom.study.summarise import FORMAT_VERSION, side_by_side
 
 
 def redraw(

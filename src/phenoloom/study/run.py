@@ -10,23 +10,23 @@ import numpy as np
 from phenoloom.config.settings import Settings
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.errors import InputError
-from phenoloom.core.outcome import check_outcome
 from phenoloom.engine.placement import on_cluster, on_disk
 from phenoloom.evaluate.disclosure import blur_counts
-from phenoloom.evaluate.folds import Fold
 from phenoloom.evaluate.rank_choice import Choice
+from phenoloom.outcomes.folds import Fold
+from phenoloom.outcomes.logistic import check_outcome
 from phenoloom.prepare.tensors import final_flow
-from phenoloom.study.findings import gather_findings, plain, short_description
-from phenoloom.study.fitting import choose_sizes, fit_model
+from phenoloom.study.cross_validate import bounded, fit_on_sample, never_scored, own_split, validate
+from phenoloom.study.fit import choose_sizes, fit_model
 from phenoloom.study.loading import load_cohort
 from phenoloom.study.models import StudyModel
 from phenoloom.study.names import Names, default_names, read_names
 from phenoloom.study.output import OutputFolder
 from phenoloom.study.progress import Progress, quiet, timed, within
-from phenoloom.study.results import FILES, Result, gather_metrics
-from phenoloom.study.scoring import score_stays
+from phenoloom.study.result import FILES, Result, gather_metrics
+from phenoloom.study.score import score_stays
+from phenoloom.study.summarise import gather_findings, plain, short_description
 from phenoloom.study.transfer import training_facts
-from phenoloom.study.validating import bounded, fit_on_sample, never_scored, own_split, validate
 
 
 def run(

@@ -13,7 +13,7 @@ from phenoloom.prepare.tensors import coverage
 from phenoloom.study.models import StudyModel
 from phenoloom.study.needs import domain_shares, missing_inputs
 
-_FEWEST_IN_A_FINGERPRINT = 11
+MIN_PATIENTS_IN_A_FINGERPRINT = 11
 MIN_WEIGHT_IN_THE_DATA = 0.5  # of a phenotype; with less, its members here are not its members in training
 
 
@@ -76,6 +76,6 @@ def fingerprints(cohort: Cohort) -> list[str]:
             ["all", *keys], use_threads=False
         )
         table = groups.aggregate([("text", "list"), ("patient", "count_distinct")])
-        lists = table.filter(pc.field("patient_count_distinct") >= _FEWEST_IN_A_FINGERPRINT)["text_list"]
+        lists = table.filter(pc.field("patient_count_distinct") >= MIN_PATIENTS_IN_A_FINGERPRINT)["text_list"]
         digests |= {sha256(text.encode()).hexdigest() for text in pc.binary_join(lists, "\n").to_pylist()}
     return sorted(digests)

@@ -9,10 +9,10 @@ from sklearn.utils.validation import check_is_fitted
 from phenoloom.core.cell_scores import cell_scores
 from phenoloom.core.errors import InputError
 from phenoloom.core.estimator import PhenotypeModel
-from phenoloom.core.outcome import RiskMixin, check_outcome
 from phenoloom.core.ragged import offsets_of
 from phenoloom.core.sequences import Sequences, as_sequences
 from phenoloom.engine.workers import Workers
+from phenoloom.outcomes.logistic import RiskMixin, check_outcome
 from phenoloom.temporal import prediction, projection
 from phenoloom.temporal.layout import Layout
 from phenoloom.temporal.lengths import lengths_of

@@ -8,9 +8,9 @@ from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
 from phenoloom.core.cooccurrence import Cooccurrence
-from phenoloom.core.outcome import check_outcome, fit_head
 from phenoloom.core.sequences import Sequences
 from phenoloom.engine.workers import Workers
+from phenoloom.outcomes.logistic import check_outcome, fit_head
 from phenoloom.temporal import projection
 from phenoloom.temporal.descent import Descent
 from phenoloom.temporal.estimator import SWoTTeD

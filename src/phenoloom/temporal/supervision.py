@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.special import logit
 
-from phenoloom.core.outcome import fit_head, log_losses
 from phenoloom.core.sequences import Sequences
+from phenoloom.outcomes.logistic import fit_head, log_losses
 from phenoloom.temporal.layout import Layout
 from phenoloom.temporal.matching import best_matches
 from phenoloom.temporal.ordered_pairs import THRESHOLD, find_pairs

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from phenoloom.evaluate.folds import patient_folds, sample_patients
+from phenoloom.outcomes.folds import patient_folds, sample_patients
 
 
 @given(st.lists(st.integers(0, 40), min_size=2, max_size=120), st.integers(2, 10), st.integers(0, 9))

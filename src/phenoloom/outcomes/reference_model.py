@@ -7,15 +7,17 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
-from phenoloom.core.outcome import log_losses
-from phenoloom.evaluate.folds import patient_folds
-from phenoloom.evaluate.performance import has_both_classes
+from phenoloom.outcomes.binary_scores import has_both_classes
+from phenoloom.outcomes.folds import patient_folds
+from phenoloom.outcomes.logistic import log_losses
 
 _INVERSE_PENALTIES = 0.003 * 3.0 ** np.arange(8)
 _ENOUGH_FOR_ONE_SPLIT = 5000
 
 
-def fit_yardstick(codes: Any, outcome: np.ndarray, patients: np.ndarray, seed: int) -> LogisticRegression:
+def fit_reference_model(
+    codes: Any, outcome: np.ndarray, patients: np.ndarray, seed: int
+) -> LogisticRegression:
     """A ridge logistic regression on (stays, codes), whose penalty is chosen within these stays."""
     known = np.flatnonzero(~np.isnan(outcome))
     codes, outcome = codes[known], outcome[known]

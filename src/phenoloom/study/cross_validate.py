@@ -12,19 +12,19 @@ from phenoloom.config.settings import Settings
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.errors import InputError
 from phenoloom.core.ragged import runs
-from phenoloom.evaluate.folds import Fold, patient_folds, sample_patients
-from phenoloom.evaluate.performance import sampling_shift
 from phenoloom.evaluate.stability import RECOGNISABLE
+from phenoloom.outcomes.binary_scores import sampling_shift
+from phenoloom.outcomes.folds import Fold, patient_folds, sample_patients
 from phenoloom.prepare.tensors import to_matrices
-from phenoloom.study.family import Refit
-from phenoloom.study.fitting import calibrated, choose_sizes, fit_model
+from phenoloom.study.families.base import Refit
+from phenoloom.study.fit import calibrated, choose_sizes, fit_model
 from phenoloom.study.models import StudyModel
 from phenoloom.study.progress import Progress, timed
 
-MOST_STAYS = 50_000  # scores use a sample of about this size on larger cohorts
-_MOST_STEPS = 28
-_STAYS_FOR_STEP_RISKS = 5_000  # each step costs a projection
-_STAYS_FOR_FIT = 5_000
+MAX_STAYS = 50_000  # scores use a sample of about this size on larger cohorts
+MAX_STEPS = 28
+MAX_STAYS_FOR_STEP_RISKS = 5_000  # each step costs a projection
+MAX_STAYS_FOR_FIT = 5_000
 
 
 @dataclass
@@ -45,7 +45,7 @@ class HeldOut:
     @classmethod
     def blank(cls, whole: Cohort, rows: np.ndarray, design: str, rank: int) -> "HeldOut":
         n = len(rows)
-        unknown = (np.full(shape, np.nan) for shape in (n, n, (n, rank), (n, _MOST_STEPS)))
+        unknown = (np.full(shape, np.nan) for shape in (n, n, (n, rank), (n, MAX_STEPS)))
         return cls(whole.take(rows), rows, design, *unknown)  # type: ignore[arg-type]
 
     @timed("held-out scores")
@@ -56,9 +56,9 @@ class HeldOut:
         memberships, self.risk[rows] = model.score(X)
         self.fits.append(fit_on_sample(model, tested))
         if model.predicts and model.settings.model == "temporal":
-            sample = sample_patients(self.cohort.patients, _STAYS_FOR_STEP_RISKS, model.settings.seed)
+            sample = sample_patients(self.cohort.patients, MAX_STAYS_FOR_STEP_RISKS, model.settings.seed)
             if (chosen := np.isin(rows, sample)).any():
-                early = X[chosen].first(_MOST_STEPS)
+                early = X[chosen].first(MAX_STEPS)
                 steps = runs(np.zeros_like(early.lengths), early.lengths)
                 risks = np.concatenate(model.estimator.risk_by_step(early))
                 self.step_risks[np.repeat(rows[chosen], early.lengths), steps] = risks
@@ -71,9 +71,11 @@ class HeldOut:
         if model.predicts:
             from scipy.special import expit
 
-            from phenoloom.evaluate.yardstick import fit_yardstick
+            from phenoloom.outcomes.reference_model import fit_reference_model
 
-            regression = fit_yardstick(presence(training, model), training.outcome, training.patients, seed)
+            regression = fit_reference_model(
+                presence(training, model), training.outcome, training.patients, seed
+            )
             shift = sampling_shift(training.outcome, training.true_rate)
             self.yardstick[rows] = expit(regression.decision_function(presence(tested, model)) + shift)
         if model.predicts and model.settings.preset:
@@ -87,7 +89,7 @@ class HeldOut:
 
 def fit_on_sample(model: StudyModel, cohort: Cohort) -> float:
     """How well the model describes these stays, or a sample of them."""
-    sample = cohort.take(sample_patients(cohort.patients, _STAYS_FOR_FIT, model.settings.seed))
+    sample = cohort.take(sample_patients(cohort.patients, MAX_STAYS_FOR_FIT, model.settings.seed))
     return model.estimator.fit_score(model.tensor(sample))
 
 
@@ -99,8 +101,8 @@ def own_split(cohort: Cohort) -> Fold | None:
 
 
 def bounded(cohort: Cohort, rows: np.ndarray, seed: int, most: int | None = None) -> np.ndarray:
-    """These rows, or those of a sample of their patients if they are well over `most` or `MOST_STAYS`."""
-    most = most or MOST_STAYS
+    """These rows, or those of a sample of their patients if they are well over `most` or `MAX_STAYS`."""
+    most = most or MAX_STAYS
     return rows if len(rows) < 1.2 * most else rows[sample_patients(cohort.patients[rows], most, seed)]
 
 

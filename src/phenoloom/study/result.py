@@ -14,14 +14,14 @@ from phenoloom.config.settings import Settings
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.errors import InputError
 from phenoloom.report import tables, wording
+from phenoloom.study.cross_validate import HeldOut
 from phenoloom.study.explain import Explanation, explain_stay
-from phenoloom.study.findings import plain, side_by_side
 from phenoloom.study.models import StudyModel
 from phenoloom.study.names import Names, renamed
 from phenoloom.study.output import OutputFolder
 from phenoloom.study.progress import timed
-from phenoloom.study.scoring import find_stay
-from phenoloom.study.validating import HeldOut
+from phenoloom.study.score import find_stay
+from phenoloom.study.summarise import plain, side_by_side
 
 if TYPE_CHECKING:
     from phenoloom.report.canvas import Picture

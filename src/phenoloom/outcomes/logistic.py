@@ -44,21 +44,6 @@ def check_outcome(y: Any, n_patients: int) -> np.ndarray:
     return labels
 
 
-def assign_folds(y: np.ndarray, groups: Any, generator: np.random.Generator, n_folds: int = 5) -> np.ndarray:
-    """Each patient's fold, or -1 for the unlabelled. Folds are stratified and keep each group whole."""
-    known = np.flatnonzero(~np.isnan(y))
-    member = np.arange(len(known))
-    if groups is not None:
-        if np.shape(groups) != y.shape:
-            raise InputError(f"groups has shape {np.shape(groups)}, but there are {len(y):,} patients")
-        member = np.unique(np.asarray(groups)[known], return_inverse=True)[1]
-    cases = np.bincount(member, weights=y[known])
-    place = np.argsort(np.lexsort((generator.random(len(cases)), cases)))
-    folds = np.full(len(y), -1)
-    folds[known] = place[member] % n_folds
-    return folds
-
-
 def sample_classes(y: np.ndarray, generator: np.random.Generator) -> np.ndarray:
     """The labelled rows that a regression's slopes need: the rarer class, and a sample of the other."""
     classes = [np.flatnonzero(y == label) for label in (0, 1)]

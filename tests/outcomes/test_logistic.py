@@ -4,7 +4,8 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from phenoloom import InputError
-from phenoloom.core.outcome import assign_folds, calibration, check_outcome, fit_head, newton_logistic
+from phenoloom.outcomes.folds import assign_folds
+from phenoloom.outcomes.logistic import calibration, check_outcome, fit_head, newton_logistic
 
 
 @pytest.fixture

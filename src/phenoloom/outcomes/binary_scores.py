@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, logit, ndtri
 
-from phenoloom.core.outcome import newton_logistic
+from phenoloom.outcomes.logistic import newton_logistic
 
 _Z = float(ndtri(0.975))
 _PRIOR_SD = 2.5  # of a log odds ratio: keeps it finite when no member has the outcome

@@ -9,9 +9,9 @@ from scipy.special import expit
 from phenoloom.config.settings import Settings
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.vocabulary import Vocabulary
-from phenoloom.evaluate.folds import sample_patients
+from phenoloom.outcomes.folds import sample_patients
 from phenoloom.prepare import tensors
-from phenoloom.study.family import Family, Refit
+from phenoloom.study.families.base import Family, Refit
 
 if TYPE_CHECKING:
     from phenoloom.study.models import StudyModel
@@ -59,7 +59,7 @@ class Temporal(Family):
         return expit(model.risk_features(memberships) @ model.coef_ + model.intercept_ + model.adjustment(X))
 
     def revise(self, model: "StudyModel", cohort: Cohort, refits: Sequence[Refit]) -> bool:
-        from phenoloom.study.order_evidence import confirm_orders
+        from phenoloom.study.families.order_evidence import confirm_orders
 
         return confirm_orders(model, cohort, refits)
 
@@ -79,6 +79,6 @@ class Temporal(Family):
     def describe(
         self, findings: dict[str, Any], model: "StudyModel", cohort: Cohort, members: np.ndarray
     ) -> None:
-        from phenoloom.study.timing import add_timing
+        from phenoloom.study.families.timing import add_timing
 
         add_timing(findings, model, cohort, members)

@@ -1,6 +1,6 @@
 import numpy as np
 
-from phenoloom.evaluate.static_match import match_static
+from phenoloom.evaluate.matching import match_static
 
 
 def test_matching_ignores_order_scale_and_modes_that_both_lack():

@@ -10,13 +10,13 @@ from scipy.special import expit
 from phenoloom.config.settings import Settings
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.vocabulary import Vocabulary
-from phenoloom.evaluate.folds import patient_folds, sample_patients
+from phenoloom.evaluate.matching import match_weights
 from phenoloom.evaluate.rank_choice import LADDER, RecurrenceTrial, Trial
-from phenoloom.evaluate.stability import match_weights
+from phenoloom.outcomes.folds import patient_folds, sample_patients
 from phenoloom.prepare import tensors
-from phenoloom.study.family import Family
+from phenoloom.study.families.base import Family
 
-_STAYS_FOR_SIMILARITY = 20_000
+MAX_STAYS_FOR_SIMILARITY = 20_000
 
 
 class Static(Family):
@@ -44,7 +44,7 @@ class Static(Family):
         from phenoloom.static.similarity import code_similarities
 
         sizes = [len(positions) for positions in vocabulary.by_domain().values()]
-        sample = cohort.take(sample_patients(cohort.patients, _STAYS_FOR_SIMILARITY, settings.seed))
+        sample = cohort.take(sample_patients(cohort.patients, MAX_STAYS_FOR_SIMILARITY, settings.seed))
         sequences = tensors.code_sequences(sample, vocabulary)
         return inputs | {"similarity": code_similarities(*sequences, sizes, settings.seed)}
 

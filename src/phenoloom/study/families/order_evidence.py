@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from phenoloom.core.cohort import Cohort
-from phenoloom.evaluate.stability import RECOGNISABLE, similarities
-from phenoloom.study.family import Refit
+from phenoloom.evaluate.matching import similarities
+from phenoloom.evaluate.stability import RECOGNISABLE
+from phenoloom.study.families.base import Refit
 from phenoloom.study.models import StudyModel
 from phenoloom.temporal.order_test import following, order_z
 

@@ -6,24 +6,27 @@ import numpy as np
 
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.sequences import Sequences
-from phenoloom.evaluate.disclosure import Census
+from phenoloom.evaluate.disclosure import SmallCellSuppressor
 from phenoloom.study.models import StudyModel
 
-_MOST_BARS = 8  # the last gathers all later steps
+MAX_BARS = 8  # the last gathers all later steps
 MIN_ROUTINE_RATE = 0.1
 
 
 def add_timing(findings: dict[str, Any], model: StudyModel, cohort: Cohort, members: np.ndarray) -> None:
     """Add routine care to the findings, `order` and `onset` to each phenotype, and `untimed` or `runs` to its codes."""
     estimator, vocabulary, X = model.estimator, model.vocabulary, model.tensor(cohort)
-    census, rates = Census(cohort.patients, findings["settings"]["min_patients"]), estimator.background_
+    suppressor, rates = (
+        SmallCellSuppressor(cohort.patients, findings["settings"]["min_patients"]),
+        estimator.background_,
+    )
     routine = [code for code in np.argsort(-rates, kind="stable")[:8] if rates[code] > MIN_ROUTINE_RATE]
     findings["background"] = [vocabulary.labels[code] for code in routine]
     findings["orders_tested"] = tested = hasattr(estimator, "order_evidence_")
     positions = {key: code for code, key in enumerate(zip(vocabulary.domains, vocabulary.codes, strict=True))}
     held = np.flatnonzero(model.phenotypes.weights.any(axis=(0, 2)))
-    runs = _usual_runs(X, held, census)
-    for r, onset in enumerate(_onsets(estimator, X, members, census)):
+    runs = _usual_runs(X, held, suppressor)
+    for r, onset in enumerate(_onsets(estimator, X, members, suppressor)):
         phenotype = findings["phenotypes"][r]
         phenotype["order"] = estimator.order_evidence_[r] if tested else None
         for row in phenotype["codes"]:
@@ -33,7 +36,9 @@ def add_timing(findings: dict[str, Any], model: StudyModel, cohort: Cohort, memb
         phenotype["onset"] = onset if phenotype["members"] and timed else None
 
 
-def _usual_runs(X: Sequences, codes: np.ndarray, census: Census) -> dict[int, dict[str, Any]]:
+def _usual_runs(
+    X: Sequences, codes: np.ndarray, suppressor: SmallCellSuppressor
+) -> dict[int, dict[str, Any]]:
     """For the codes that ever last: the median `steps` of a run, and whether most run `to_end` of the record."""
     if X.durations is None:
         return {}
@@ -41,13 +46,18 @@ def _usual_runs(X: Sequences, codes: np.ndarray, census: Census) -> dict[int, di
     for code, first, end in zip(codes, *np.searchsorted(X.codes[order], [codes, codes + 1]), strict=True):
         own = order[first:end]
         steps = X.durations[own]
-        if steps.max(initial=0) > 1 and len(np.unique(census.patients[stays[own]])) >= census.least:
+        if (
+            steps.max(initial=0) > 1
+            and len(np.unique(suppressor.patients[stays[own]])) >= suppressor.min_cell_count
+        ):
             to_end = np.mean(X.steps[own] + steps == X.lengths[stays[own]]) > 0.5
             usual[code] = {"steps": int(np.median(steps)), "to_end": bool(to_end)}
     return usual
 
 
-def _onsets(estimator: Any, X: Sequences, members: np.ndarray, census: Census) -> list[dict[str, Any] | None]:
+def _onsets(
+    estimator: Any, X: Sequences, members: np.ndarray, suppressor: SmallCellSuppressor
+) -> list[dict[str, Any] | None]:
     """For each phenotype, the median step of its members' first occurrence, and their shares by step.
 
     `members` is (stays, phenotypes). An occurrence counts if it weighs at least half of the stay's strongest.
@@ -60,18 +70,19 @@ def _onsets(estimator: Any, X: Sequences, members: np.ndarray, census: Census) -
     first = np.where(strongest > 0, np.iinfo(np.int32).max, 0)
     np.minimum.at(first, (found.stays[clear], found.phenotypes[clear]), found.steps[clear, 0].clip(min=0))
     return [
-        _tally(census.among(chosen), steps[chosen]) for chosen, steps in zip(members.T, first.T, strict=True)
+        _tally(suppressor.among(chosen), steps[chosen])
+        for chosen, steps in zip(members.T, first.T, strict=True)
     ]
 
 
-def _tally(census: Census, steps: np.ndarray) -> dict[str, Any] | None:
-    groups = census.tally(np.minimum(steps, _MOST_BARS - 1))
+def _tally(suppressor: SmallCellSuppressor, steps: np.ndarray) -> dict[str, Any] | None:
+    groups = suppressor.tally(np.minimum(steps, MAX_BARS - 1))
     if not groups:
         return None
     # The last bar is left open, since its true end would be that of a single patient.
     bars = [
         {"first": group.levels.start, "last": None if group is groups[-1] else group.levels.stop - 1}
-        | {"share": group.stays / len(census)}
+        | {"share": group.stays / len(suppressor)}
         for group in groups
     ]
     return {"median": int(np.median(steps)), "bars": bars if len(bars) > 1 else []}

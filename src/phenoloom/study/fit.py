@@ -11,18 +11,18 @@ from phenoloom.config.settings import Settings
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.errors import InputError
 from phenoloom.core.vocabulary import Vocabulary
-from phenoloom.evaluate.folds import sample_patients
 from phenoloom.evaluate.outcome_tables import MEMBER
-from phenoloom.evaluate.performance import has_both_classes, sampling_shift
 from phenoloom.evaluate.rank_choice import Choice, Trial, choose_rank, choose_window
+from phenoloom.outcomes.binary_scores import has_both_classes, sampling_shift
+from phenoloom.outcomes.folds import sample_patients
 from phenoloom.prepare.tensors import learn_vocabulary
 from phenoloom.study.families import FAMILIES
 from phenoloom.study.models import StudyModel
 from phenoloom.study.progress import Progress, quiet, timed
 
-_STAYS_FOR_CHOICE = 20_000
-_STAYS_FOR_SCALE = 10_000
-_LONGEST_WINDOW = 6
+MAX_STAYS_FOR_CHOICE = 20_000
+MAX_STAYS_FOR_SCALE = 10_000
+MAX_WINDOW = 6
 
 
 @timed("fitting")
@@ -44,7 +44,7 @@ def calibrated(estimator: Any, vocabulary: Vocabulary, settings: Settings, cohor
     """An estimator just fitted to `cohort`, with its risks at the true rate and its typical memberships."""
     if has_both_classes(cohort.outcome):
         estimator.intercept_ += sampling_shift(cohort.outcome, cohort.true_rate)
-    sample = cohort.take(sample_patients(cohort.patients, _STAYS_FOR_SCALE, settings.seed))
+    sample = cohort.take(sample_patients(cohort.patients, MAX_STAYS_FOR_SCALE, settings.seed))
     memberships = estimator.transform(FAMILIES[settings.model].tensor(sample, vocabulary))
     return StudyModel(estimator, vocabulary, settings, *_membership_scale(memberships))
 
@@ -70,7 +70,7 @@ def choose_sizes(
     """The settings with numbers in place of `auto`, and how each was chosen."""
     if "auto" not in (settings.rank, settings.window):
         return settings, {}
-    cohort = cohort.take(sample_patients(cohort.patients, _STAYS_FOR_CHOICE, settings.seed))
+    cohort = cohort.take(sample_patients(cohort.patients, MAX_STAYS_FOR_CHOICE, settings.seed))
     if cohort.patients.max() < 19:
         raise InputError("`auto` needs at least 20 patients; give --rank and --window as numbers")
     family, vocabulary = FAMILIES[settings.model], learn_vocabulary(cohort)
@@ -89,7 +89,7 @@ def choose_sizes(
 
     choices, window = {}, settings.window
     if window == "auto":
-        longest = int(min(_LONGEST_WINDOW, np.quantile(cohort.stays["steps"].to_numpy(), 0.75)))
+        longest = int(min(MAX_WINDOW, np.quantile(cohort.stays["steps"].to_numpy(), 0.75)))
         choices["window"] = choose_window(ranks, trial(1, 1).loss, longest)
         window = choices["window"].chosen
     sized = replace(settings, rank=ranks(window).chosen, window=window)

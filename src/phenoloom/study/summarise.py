@@ -19,22 +19,22 @@ from phenoloom.config.settings import Settings
 from phenoloom.core.cohort import Cohort, Flow
 from phenoloom.core.errors import InputError
 from phenoloom.core.vocabulary import Vocabulary
-from phenoloom.evaluate import performance
-from phenoloom.evaluate.disclosure import Census
+from phenoloom.evaluate.disclosure import SmallCellSuppressor
 from phenoloom.evaluate.distinctness import overlap, relative_length
-from phenoloom.evaluate.folds import sample_patients
 from phenoloom.evaluate.outcome_tables import MEMBER, OutcomeTables
 from phenoloom.evaluate.stability import PhenotypeSet
+from phenoloom.outcomes import binary_scores
+from phenoloom.outcomes.folds import sample_patients
 from phenoloom.study.accounts import cohort_findings
+from phenoloom.study.cross_validate import HeldOut
 from phenoloom.study.marks import mark_phenotypes
 from phenoloom.study.models import StudyModel
-from phenoloom.study.validating import HeldOut
 
 FORMAT_VERSION = 1
 _AGE_EDGES = (45, 65, 80)
 _AGE_BANDS = ("under 45", "45 to 64", "65 to 79", "80 and over", "unknown")
-_MOST_LEVELS = 20
-_STAYS_FOR_DESCRIPTION = 10_000
+MAX_LEVELS = 20
+MAX_STAYS_FOR_DESCRIPTION = 10_000
 
 
 def gather_findings(
@@ -47,24 +47,27 @@ def gather_findings(
     stability: np.ndarray,
 ) -> dict[str, Any]:
     """The findings that a run and an external validation share. `stability` has one value a phenotype."""
-    census = Census(cohort.patients, settings.min_patients)
+    suppressor = SmallCellSuppressor(cohort.patients, settings.min_patients)
     tested = held_out.cohort
     tables = OutcomeTables(
-        Census(tested.patients, census.least), tested.outcome, held_out.risk, cohort.true_rate
+        SmallCellSuppressor(tested.patients, suppressor.min_cell_count),
+        tested.outcome,
+        held_out.risk,
+        cohort.true_rate,
     )
     counted = _counted_for_prevalence(cohort, held_out, tables)
     members = model.strengths(memberships) >= MEMBER
     sample = np.flatnonzero(counted)
-    sample = sample[sample_patients(cohort.patients[sample], _STAYS_FOR_DESCRIPTION, settings.seed)]
+    sample = sample[sample_patients(cohort.patients[sample], MAX_STAYS_FOR_DESCRIPTION, settings.seed)]
     sampled = cohort.take(sample)
     if held_out.design == "external":
         marks = model.estimator.study_["marks"]
     else:
         marks = mark_phenotypes(model, sampled, memberships[sample], stability)
-    phenotypes = _phenotypes(model, census.among(counted), members[counted], stability, marks)
+    phenotypes = _phenotypes(model, suppressor.among(counted), members[counted], stability, marks)
     if tables.estimable:
-        _add_associations(phenotypes, held_out, tables, census.least)
-    enough = census.enough(np.ones(len(cohort), dtype=bool))  # or a mean would describe a few patients
+        _add_associations(phenotypes, held_out, tables, suppressor.min_cell_count)
+    enough = suppressor.enough(np.ones(len(cohort), dtype=bool))  # or a mean would describe a few patients
     by_domain = model.vocabulary.by_domain()
     modes = [model.phenotypes.weights[:, codes].reshape(len(phenotypes), -1) for codes in by_domain.values()]
     findings = {
@@ -76,10 +79,10 @@ def gather_findings(
         "design": held_out.design,
         "sampled": held_out.design != "split" and len(tested) < len(cohort),
         "predicts": model.predicts,
-        "unscored": _why_unscored(held_out, census.least),
+        "unscored": _why_unscored(held_out, suppressor.min_cell_count),
         "true_rate": round(cohort.true_rate, 3) if cohort.true_rate and tables.estimable else None,
         "steps": model.phenotypes.weights.shape[2],
-        "cohort": cohort_findings(census, flow)
+        "cohort": cohort_findings(suppressor, flow)
         | {"codes": {name: len(codes) for name, codes in by_domain.items()}},
         "prevalence_among": "all"
         if counted.all()
@@ -90,7 +93,9 @@ def gather_findings(
         "held_out_fit": np.mean(held_out.fits) if held_out.fits and enough else None,
         "overlap": overlap(modes),
         "relative_length": relative_length(modes),
-        "performance": _performance(held_out, tables, census.least) if tables.estimable else None,
+        "performance": _performance(held_out, tables, suppressor.min_cell_count)
+        if tables.estimable
+        else None,
         "predictions": _mean_scores(held_out.predictions if enough else []),
     }
     model.family.describe(findings, model, sampled, members[sample])
@@ -148,10 +153,12 @@ def side_by_side(findings: dict[str, Any], other: StudyModel) -> dict[str, Any]:
     )
 
 
-def _why_unscored(held_out: HeldOut, least: int) -> str:
+def _why_unscored(held_out: HeldOut, min_cell_count: int) -> str:
     if np.isnan(held_out.cohort.outcome).all():
         return "no outcome is known for these stays"
-    return f"scoring needs at least {least} held-out patients with the outcome, and as many without it"
+    return (
+        f"scoring needs at least {min_cell_count} held-out patients with the outcome, and as many without it"
+    )
 
 
 def _counted_for_prevalence(cohort: Cohort, held_out: HeldOut, tables: OutcomeTables) -> np.ndarray:
@@ -168,12 +175,16 @@ def _counted_for_prevalence(cohort: Cohort, held_out: HeldOut, tables: OutcomeTa
 
 
 def _phenotypes(
-    model: StudyModel, census: Census, members: np.ndarray, stability: np.ndarray, marks: list[dict[str, Any]]
+    model: StudyModel,
+    suppressor: SmallCellSuppressor,
+    members: np.ndarray,
+    stability: np.ndarray,
+    marks: list[dict[str, Any]],
 ) -> list[dict[str, Any]]:
     described = []
     lengths = model.estimator.lengths_ if model.settings.learn_lengths else None
     for number, (leaning, marked) in enumerate(zip(model.leanings, marks, strict=True)):
-        count = census.count(members[:, number])
+        count = suppressor.count(members[:, number])
         others = [mark for mark in marked["marks"] if mark != "rare"]
         rare = "empty" not in others and not count and members[:, number].mean() < 0.5
         described.append(
@@ -182,7 +193,7 @@ def _phenotypes(
                 "codes": _codes(model.phenotypes, number),
                 "leaning": leaning,
                 "members": count,
-                "prevalence": None if count is None else count / len(census),
+                "prevalence": None if count is None else count / len(suppressor),
                 "stability": stability[number],
                 "marks": others + ["rare"] * bool(rare),
                 "twin_of": marked["twin_of"],
@@ -196,25 +207,25 @@ def _phenotypes(
 
 
 def _add_associations(
-    phenotypes: list[dict[str, Any]], held_out: HeldOut, tables: OutcomeTables, least: int
+    phenotypes: list[dict[str, Any]], held_out: HeldOut, tables: OutcomeTables, min_cell_count: int
 ) -> None:
     """Odds ratios and the outcome by membership, from models that never saw the stay."""
     # Two twins in one regression would share one effect between them.
     distinct = [each for each in phenotypes if not each["twin_of"]]
     strengths = held_out.strengths[:, [each["number"] - 1 for each in distinct]]
-    census, unknown = Census(held_out.cohort.patients, least), np.isnan(strengths)
+    suppressor, unknown = SmallCellSuppressor(held_out.cohort.patients, min_cell_count), np.isnan(strengths)
     # A fold whose refit lacks a phenotype is left out of its table. That tells folds apart by subtraction.
     may_leave_out = tables.keeps_apart(
         np.unique(np.packbits(unknown, axis=1), axis=0, return_inverse=True)[1].ravel()
     )
     for phenotype, strength, ratio in zip(distinct, strengths.T, tables.odds_ratios(strengths), strict=True):
         known = ~np.isnan(strength)
-        if known.mean() < 0.5 or not (phenotype["leaning"] or census.count(strength >= MEMBER)):
+        if known.mean() < 0.5 or not (phenotype["leaning"] or suppressor.count(strength >= MEMBER)):
             continue
         phenotype["odds_ratio"] = ratio
         if known.all() or may_leave_out:
             risk = np.where(known, held_out.risk, np.nan)
-            own = OutcomeTables(census, held_out.cohort.outcome, risk, held_out.cohort.true_rate)
+            own = OutcomeTables(suppressor, held_out.cohort.outcome, risk, held_out.cohort.true_rate)
             phenotype["bands"] = (own.by_third if phenotype["leaning"] else own.by_membership)(strength)
 
 
@@ -233,7 +244,7 @@ def _codes(phenotypes: PhenotypeSet, number: int) -> list[dict[str, Any]]:
     ]
 
 
-def _performance(held_out: HeldOut, tables: OutcomeTables, least: int) -> dict[str, Any]:
+def _performance(held_out: HeldOut, tables: OutcomeTables, min_cell_count: int) -> dict[str, Any]:
     stays = held_out.cohort.stays
     compared = not np.isnan(held_out.yardstick).all()
     age = stays["age"].cast(pa.float64()).fill_null(np.nan).to_numpy()
@@ -249,7 +260,7 @@ def _performance(held_out: HeldOut, tables: OutcomeTables, least: int) -> dict[s
             "Age": tables.subgroups(age_level, [_AGE_BANDS[band] for band in bands]),
             "Site": tables.subgroups(*_largest_first(stays["site"])),
         },
-        "by_step": _auc_by_step(held_out, least),
+        "by_step": _auc_by_step(held_out, min_cell_count),
     }
 
 
@@ -258,20 +269,22 @@ def _largest_first(column: pa.ChunkedArray) -> tuple[np.ndarray, list[str]]:
     encoded = pc.dictionary_encode(column.cast(pa.string()).fill_null("unknown").combine_chunks())
     positions = encoded.indices.to_numpy()
     order = np.argsort(-np.bincount(positions), kind="stable")
-    names = encoded.dictionary.take(order[:_MOST_LEVELS]).to_pylist()
-    return np.minimum(np.argsort(order)[positions], _MOST_LEVELS), [*names, "all others"]
+    names = encoded.dictionary.take(order[:MAX_LEVELS]).to_pylist()
+    return np.minimum(np.argsort(order)[positions], MAX_LEVELS), [*names, "all others"]
 
 
-def _auc_by_step(held_out: HeldOut, least: int) -> list[performance.Estimate]:
+def _auc_by_step(held_out: HeldOut, min_cell_count: int) -> list[binary_scores.Estimate]:
     """Among the stays that last to each step, for as long as enough do. Their numbers are not published."""
     outcome, patients, estimates = held_out.cohort.outcome, held_out.cohort.patients, []
     for risk in held_out.step_risks.T:
         present = ~np.isnan(risk) & ~np.isnan(outcome)
-        if not present.any() or not Census(patients[present], least).count(outcome[present] == 1):
+        if not present.any() or not SmallCellSuppressor(patients[present], min_cell_count).count(
+            outcome[present] == 1
+        ):
             break
-        if not performance.has_both_classes(outcome[present]):
+        if not binary_scores.has_both_classes(outcome[present]):
             break
-        estimates.append(performance.auc(risk[present], outcome[present], patients[present]))
+        estimates.append(binary_scores.auc(risk[present], outcome[present], patients[present]))
     return estimates
 
 
