@@ -3,7 +3,7 @@
 import typer
 from typer.testing import CliRunner
 
-from phenoloom.cli.options import COHORT, taking
+from phenoloom.cli.options import taking
 from phenoloom.config.settings import Settings
 
 
@@ -11,7 +11,7 @@ def test_a_list_that_is_given_twice_keeps_both_parts():
     app, seen = typer.Typer(), []
 
     @app.command()
-    @taking(COHORT)
+    @taking("cohort")
     def command(**given):
         seen.append(Settings.gather(**given))
 

@@ -1,15 +1,38 @@
-from dataclasses import fields
+import subprocess
+import sys
+from dataclasses import replace
 
+import numpy as np
 import pytest
+from typer.testing import CliRunner
 
-from phenoloom.cli import options
-from phenoloom.config.settings import WORKED_OUT, Settings
+from phenoloom.cli import app
+from phenoloom.config.settings import OPTIONS, Settings
 from phenoloom.core.errors import InputError
+from phenoloom.core.options import FittedPreparation
 
 
 def test_every_setting_is_an_option():
-    offered = {*options.MODEL, *options.PREPARATION, *options.COHORT}
-    assert offered == {field.name for field in fields(Settings)} - set(WORKED_OUT)
+    shown = CliRunner().invoke(app, ["run", "--help"]).output
+    assert [name for name in OPTIONS if f"--{name.replace('_', '-')} " not in shown] == []
+
+
+def test_declaring_the_options_loads_neither_pydantic_nor_numpy():
+    code = "import sys, phenoloom.cli; sys.exit(bool({'pydantic', 'numpy'} & set(sys.modules)))"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_what_preparation_learnt_goes_in_the_model_and_not_in_the_settings_file():
+    fitted = FittedPreparation(True, {"drug": "map"}, {"drug/1": "aspirin"}, {"drug": ""})
+    settings = replace(Settings.gather(group="drug=atc.csv"), fitted=fitted)
+    assert Settings.restore(settings.plain()).fitted == fitted
+    assert 'drug = "atc.csv"' in settings.to_toml() and "aspirin" not in settings.to_toml()
+
+
+def test_numpy_numbers_and_paths_are_taken(tmp_path):
+    given = Settings.gather(rank=np.int64(4), seed=np.int32(2), mu=np.float32(0.5), outcome=tmp_path)
+    assert given == Settings(rank=4, seed=2, mu=0.5, outcome=str(tmp_path))
+    assert type(given.rank) is int
 
 
 def test_text_is_read_as_the_type_of_its_setting():
@@ -49,6 +72,10 @@ def test_options_override_the_file_and_its_paths_start_from_its_folder(tmp_path)
         ({"rank": True}, "rank must be a whole number"),
         ({"rank": 0}, "rank must be from 1 to 1,000"),
         ({"distinctness": "nan"}, "distinctness must be from 0 to 1"),
+        ({"unit": "visit"}, "unit must be 'stay' or 'patient'"),
+        ({"max_codes": 0}, "max_codes must be from 1"),
+        ({"first_stay": "maybe"}, "true or false"),
+        ({"preset": "kim"}, "--preset takes kim2017"),
         ({"model": "deep"}, "'static' or 'temporal'"),
         ({"columns": "ITEM"}, "NAME=VALUE"),
         ({"window": 3}, "--window needs --model temporal"),

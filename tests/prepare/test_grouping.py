@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from phenoloom.core.errors import InputError
+from phenoloom.core.options import FittedPreparation
 from phenoloom.core.records import RawCode, Records, Rows
 from phenoloom.prepare import holders, icd
 from phenoloom.prepare.drug_names import drug_name
@@ -232,7 +233,7 @@ def test_a_map_matches_any_spelling_and_counts_its_misses(tmp_path):
 
 def test_options_of_format_1_group_as_they_did():
     def earlier(*written, domain="diagnosis", rule):
-        return grouped(*written, domain=domain, group={domain: rule}, predicting=False)[0]
+        return grouped(*written, domain=domain, fitted=FittedPreparation(group={domain: rule}))[0]
 
     assert earlier("I25.10", "J44.1", "427", rule="ccs") == ["CCS:104", "CCS:128", "CCS:106"]
     assert earlier("E11.9", "E119", rule="none") == ["E11.9", "E119"]
@@ -258,7 +259,7 @@ def test_a_drug_code_takes_no_name_from_one_patient_and_a_rare_one_is_not_saved(
     }
     cohort = load(rows, min_patients=11, group={"drug": "ingredient"})
     assert cohort.codes.labels == ("Unnamed drug (NDC 1)", "aspirin")
-    assert cohort.options.code_map == {"drug/NDC:1": "NDC:1", "drug/NDC:2": "aspirin"}
+    assert cohort.options.fitted.code_map == {"drug/NDC:1": "NDC:1", "drug/NDC:2": "aspirin"}
 
 
 @settings(max_examples=40, deadline=None, derandomize=True)

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from phenoloom.core.durations import DAY
 from phenoloom.core.errors import OutcomeAbsent
+from phenoloom.core.options import FittedPreparation
 from phenoloom.sources.deaths import Deaths, stay_mortality
 from tests.sources.tables import EICU, MIMIC_III, codes, column, folder, load, write
 
@@ -298,7 +299,7 @@ def test_the_flow_names_the_tables_that_fed_each_domain_and_those_absent(tmp_pat
 
 def test_a_model_of_format_1_finds_its_codes_in_meds_from_omop(tmp_path):
     rows = [f"1,2020-03-01 09:00:00,{code}" for code in ("SNOMED/1", "RxNorm/2", "ICD10CM/I50.9")]
-    saved = {"predicting": False, "unit": "patient", "domains": ("event",), "group": {"event": "none"}}
+    saved = {"unit": "patient", "domains": ("event",), "fitted": FittedPreparation(group={"event": "none"})}
     cohort = load(meds(tmp_path, *rows), **saved)
     assert set(cohort.codes.domains) == {"event"}
     assert sorted(cohort.codes.codes) == ["ICD10CM/I50.9", "RxNorm/2", "SNOMED/1"]

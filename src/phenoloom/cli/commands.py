@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from phenoloom import __version__
-from phenoloom.cli.options import COHORT, MODEL, PREPARATION, taking
+from phenoloom.cli.options import taking
 from phenoloom.cli.terminal import working
 
 app = typer.Typer(
@@ -33,7 +33,6 @@ Beside = Annotated[
 ]
 Timings = Annotated[bool, typer.Option("--timings", help="End with each step's seconds, as a line of JSON.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, metavar="N", help="Seed of every random choice.")]
-_DOMAINS = {"domains": PREPARATION["domains"]}  # another source may name its tables otherwise
 
 
 def _show_version(asked: bool) -> None:
@@ -76,7 +75,7 @@ def demo(
 
 
 @app.command()
-@taking(MODEL, PREPARATION, COHORT)
+@taking("model", "preparation", "cohort")
 def inspect(data: Data, config: Config = None, **settings: Any) -> None:
     """Show what would be read, and what left out."""
     with working() as progress:
@@ -87,7 +86,7 @@ def inspect(data: Data, config: Config = None, **settings: Any) -> None:
 
 
 @app.command()
-@taking(MODEL, PREPARATION, COHORT)
+@taking("model", "preparation", "cohort")
 def run(
     data: Data,
     out: Out,
@@ -112,7 +111,7 @@ def run(
 
 
 @app.command()
-@taking(_DOMAINS, COHORT)
+@taking("cohort")
 def apply(
     model: Model, data: Data, out: Out, beside: Beside = None, timings: Timings = False, **settings: Any
 ) -> None:
@@ -125,7 +124,7 @@ def apply(
 
 
 @app.command()
-@taking(_DOMAINS, COHORT)
+@taking("cohort")
 def explain(
     model: Model,
     data: Data,
@@ -141,7 +140,7 @@ def explain(
 
 
 @app.command()
-@taking({name: option for name, option in MODEL.items() if name != "names"}, PREPARATION, COHORT)
+@taking("model", "preparation", "cohort", without="names")
 def compare(
     data: Data,
     out: Out,

@@ -1,51 +1,132 @@
-"""The settings that decide which records become a cohort. Standard library only."""
+"""The settings that decide which records become a cohort, and how a setting is declared.
+
+Standard library only, so that `--help` is quick. `phenoloom.config.checking` hands the types to pydantic.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 from phenoloom.core.endpoint import Endpoint, parse_endpoint
+
+Section = Literal["model", "preparation", "cohort"]
+
+
+class Option(NamedTuple):
+    """What the command, Python and `study.toml` know of a setting besides its type."""
+
+    help: str
+    placeholder: str | None = None  # in `--help`; a switch or a choice needs none
+    section: Section = "cohort"  # a saved model fixes all but "cohort"
+    limits: tuple[float, float] | None = None
+    only: Mapping[str, Any] = {}  # the estimators that take it, each with its default; empty for all
+    of_input: bool = False  # it shapes what `fit` is given, and is no argument of the estimator
+    file: bool = False  # it may name a file, which `study.toml` finds from its own folder
+    joiner: str | None = None  # joins the values of an option that is typed several times
+
+
+def option(help: str, placeholder: str | None = None, *, default: Any = None, **details: Any) -> Any:
+    """Declare a setting as a dataclass field. `details` are those of `Option`."""
+    if isinstance(default, tuple | dict):
+        details["joiner"] = ","
+    metadata = {"option": Option(help, placeholder, **details)}
+    if isinstance(default, dict):
+        return field(default_factory=dict, metadata=metadata)
+    return field(default=default, metadata=metadata)
+
+
+@dataclass(frozen=True)
+class FittedPreparation:
+    """What preparation learnt from the training data, so that other data is prepared in the same way."""
+
+    predicting: bool = False  # leave out stays that ended inside the window, and codes of death
+    group: Mapping[str, str] = field(default_factory=dict)  # domain -> the rule that was applied
+    code_map: Mapping[str, str] = field(default_factory=dict)  # "domain/code" -> its group
+    code_systems: Mapping[str, str] = field(default_factory=dict)  # domain -> the ICD systems of its codes
 
 
 @dataclass(frozen=True)
 class DataOptions:
     """How to read and prepare data. `None` and empty values mean the source's own default."""
 
-    source: str | None = None
-    columns: Mapping[str, str] = field(default_factory=dict)
-    outcome: str | None = None
-    observe: str | None = None
-    step: str | None = None  # None prepares a static cohort
-    running: Literal["starts", "presence"] | None = None  # how the steps show an order that lasts
-    domains: tuple[str, ...] = ()
-    min_patients: int = 11
-    max_codes: int | None = None
-    sites: tuple[str, ...] = ()
-    exclude_sites: tuple[str, ...] = ()
-    preset: str | None = None
-    unit: str | None = None  # "stay" or "patient"
-    min_age: float | None = None
-    max_age: float | None = None
-    min_stay: str | None = None  # a duration, such as "2d"
-    max_stay: str | None = None
-    first_stay: bool = False
-    index_time: str | None = None  # a file of ids and the times at which their windows open
-    cohort_id: int | None = None  # a row of OMOP's cohort_definition
-    group: Mapping[str, str] = field(default_factory=dict)  # domain -> grouping
-    drop_codes: str | None = None  # a pattern of codes that are no features
-    known: Mapping[str, str] = field(default_factory=dict)  # a pattern of codes -> when they were known
-    date_order: str | None = None  # "dmy" or "mdy"
-    encoding: str | None = None
-    missing: tuple[str, ...] = ()  # further cells that mean no value
-    accept_missing: tuple[str, ...] = ()  # tables or domains that a saved model may be applied without
-    seed: int = 0
-    time_unit: str | None = None  # what 1 stands for where times are plain numbers; "1d" if not given
+    source: str | None = option("Override the source that was recognised.", "NAME")
+    columns: Mapping[str, str] = option("Name the columns of an event table.", "code=ITEM,...", default={})
+    outcome: str | None = option(
+        "The source's own outcome, a table of ids and outcome, or the value of a column that is the event.",
+        "mortality|FILE|COLUMN=VALUE",
+        file=True,
+    )
+    observe: str | None = option(
+        "Which events count. Default: 24h with an outcome, stay without.",
+        "24h|48h|stay",
+        section="preparation",
+    )
+    step: str | None = option(  # None prepares a static cohort
+        "Length of one step of the temporal model. Default 1d, or 6h within 24h or 48h.",
+        "1d|6h|event",
+        section="preparation",
+        only={"temporal": None},
+        of_input=True,
+    )
+    running: Literal["starts", "presence"] | None = option(
+        "An order that lasts counts where it starts (default), or on every step.",
+        section="preparation",
+        only={"temporal": "starts"},
+        of_input=True,
+    )
+    domains: tuple[str, ...] = option("Kinds of code to use, such as diagnosis,drug.", "A,B", default=())
+    min_patients: int = option(
+        "Leave out codes of fewer patients, and hide smaller counts.", "N", default=11, limits=(1, 10**9)
+    )
+    max_codes: int | None = option(
+        "Keep only the most frequent codes.", "N", section="preparation", limits=(1, 10**9)
+    )
+    sites: tuple[str, ...] = option("Keep only these sites.", "A,B", default=())
+    exclude_sites: tuple[str, ...] = option("Leave out these sites.", "A,B", default=())
+    preset: str | None = option(
+        "The cohort, model and analyses of Kim et al. 2017.", "kim2017", section="preparation"
+    )
+    unit: Literal["stay", "patient"] | None = option("What one row of the study is.", section="preparation")
+    min_age: float | None = option("Youngest age kept.", "YEARS")
+    max_age: float | None = option("Oldest age kept.", "YEARS")
+    min_stay: str | None = option("Shortest stay kept, such as 2d.", "DURATION")
+    max_stay: str | None = option("Longest stay kept.", "DURATION")
+    first_stay: bool = option("Keep only each patient's first stay.", default=False)
+    index_time: str | None = option(
+        "A table of ids and the times at which their windows open.", "FILE", file=True
+    )
+    cohort_id: int | None = option("Keep one cohort of an OMOP database.", "N")
+    group: Mapping[str, str] = option(
+        "Roll codes up: category, ccs, prefix:N, ancestor:..., none or a map file.",
+        "DOMAIN=RULE,...",
+        default={},
+        file=True,
+    )
+    drop_codes: str | None = option(
+        "Codes that are no features, such as 'note:*|Z51.5'.", "PATTERN", joiner="|"
+    )
+    known: Mapping[str, str] = option(
+        "When codes were known: before (history), time (as dated) or discharge.",
+        "PATTERN=WHEN,...",
+        default={},
+    )
+    date_order: str | None = option("How to read a date such as 01/02/2024.", "dmy|mdy")
+    encoding: str | None = option("Encoding of text files. Default UTF-8.", "NAME")
+    missing: tuple[str, ...] = option(
+        "Further cells that mean no value, such as ? or -1.", "TEXT,...", default=()
+    )
+    accept_missing: tuple[str, ...] = option(
+        "Apply a model although the data lacks these tables or domains.", "A,B", default=()
+    )
+    seed: int = option("Seed of every random choice.", "N", default=0, limits=(0, 2**31 - 1))
+    time_unit: str | None = option(
+        "What 1 means in numeric times: 1d (the default), or 1s since 1960.", "DURATION"
+    )
+    wild_gap: str | None = option(
+        "A lone time this far from the rest of its stay is a mistake.", "DURATION|none"
+    )
 
-    # What preparation decides for itself, kept so that other data can be prepared in the same way.
-    predicting: bool | None = None  # leave out stays that ended inside the window, and codes of death
-    wild_gap: str | None = None  # a lone time this far from the rest of its stay is a mistake; or "none"
-    code_map: Mapping[str, str] = field(default_factory=dict)  # "domain/code" -> its group
-    code_systems: Mapping[str, str] = field(default_factory=dict)  # domain -> the ICD systems of its codes
+    fitted: FittedPreparation | None = None  # no option: a cohort and a saved model have it
 
     @property
     def endpoint(self) -> Endpoint | None:
@@ -55,4 +136,9 @@ class DataOptions:
     @property
     def settled(self) -> bool:
         """Whether these options come from an earlier preparation, such as that of a saved model."""
-        return self.predicting is not None
+        return self.fitted is not None
+
+    @property
+    def learnt(self) -> FittedPreparation:
+        """`fitted`, or an empty one before any preparation."""
+        return self.fitted or FittedPreparation()

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from phenoloom.core.cohort import Cohort, Flow
 from phenoloom.core.errors import InputError, OutcomeAbsent
-from phenoloom.core.options import DataOptions
+from phenoloom.core.options import DataOptions, FittedPreparation
 from phenoloom.core.records import NO_TIME, Records
 from phenoloom.prepare import design_checks as checks
 from phenoloom.prepare.columns import flags, times
@@ -27,8 +27,9 @@ from phenoloom.prepare.steps import check_steps, ordered_events, step_bounds
 MAX_CHANCE_OF_NO_RECORDS = 0.05
 
 
-def assemble(records: Records, plan: Plan, given: DataOptions) -> Cohort:
-    """`given` holds the options before `plan` filled them in. Empties `records.batches`, to free them."""
+def assemble(records: Records, plan: Plan) -> Cohort:
+    """Empties `records.batches`, to free them."""
+    given = plan.options
     _check_clock(records, plan)
     records = with_declared_timing(records, given)
     stays, closes = find_stays(records, plan), bool(records.index and records.index.closes)
@@ -81,9 +82,7 @@ def assemble(records: Records, plan: Plan, given: DataOptions) -> Cohort:
         domains=grouping.parts,
         unit=stays.unit,
         wild_gap=stays.wild_gap,
-        group=grouping.rules,
-        code_map=grouping.code_map,
-        code_systems=grouping.systems,
+        fitted=FittedPreparation(plan.predicting, grouping.rules, grouping.code_map, grouping.systems),
         # The labels' times are the windows, also when the outcome is left aside.
         index_time=plan.options.outcome if closes and records.outcomes is records.index else given.index_time,
     )
@@ -225,7 +224,7 @@ def _unsent(cohort: Cohort) -> dict[str, np.ndarray]:
     sites = cohort.stays["site"].combine_chunks().dictionary_encode()
     site, offsets = sites.indices.fill_null(len(sites.dictionary)).to_numpy(), cohort.events.offsets
     filled, sizes = np.diff(offsets) > 0, np.bincount(site)
-    for domain in sorted(cohort.options.group.keys() & cohort.codes.domains):  # not those of a few patients
+    for domain in sorted(cohort.options.learnt.group.keys() & cohort.codes.domains):  # not those of a few
         inside = (np.array(cohort.codes.domains) == domain)[cohort.events.code]
         holders = site[filled][np.logical_or.reduceat(inside, offsets[:-1][filled])]
         sending = np.bincount(holders, minlength=len(sizes)) > 0

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from phenoloom.config.presets import find_preset
 from phenoloom.core.errors import InputError
 from phenoloom.core.limits import MAX_DOMAINS
 from phenoloom.core.options import DataOptions
@@ -106,7 +107,7 @@ def group_codes(
     rare = {name for name, domain in domains.items() if not holders.enough(domain.members)} - asked.keys()
     rare = set() if options.settled or options.domains or len(rare) == len(domains) else rare
 
-    rules, systems, remarks = dict(asked), dict(options.code_systems), Counter[str]()
+    rules, systems, remarks = dict(asked), dict(options.learnt.code_systems), Counter[str]()
     places: dict[int, int] = {}
     rows: list[tuple[str, str, str, str]] = []
     for name, domain in domains.items():
@@ -184,8 +185,8 @@ class _Grouper:
     ) -> None:
         self._records, self._options, self._holders = records, options, holders
         self._kept, self._counts = kept, counts
-        self.format1 = options.settled and not options.code_systems
-        self.code_map = dict(options.code_map)
+        self.format1 = options.settled and not options.learnt.code_systems
+        self.code_map = dict(options.learnt.code_map)
         for domain, groups in records.maps.items():
             self.code_map |= {f"{domain.casefold()}/{code}": group for code, group in groups.items()}
 
@@ -196,11 +197,12 @@ class _Grouper:
         if not _RULE.fullmatch(rule):
             raise InputError(f"--group {domain.name}= takes {_CHOICES}, not {rule!r}")
         kind, colon, argument = rule.partition(":")
-        rule = "icd9" if options.preset and not asked and rule == "ccs" else kind.lower() + colon + argument
+        rule = kind.lower() + colon + argument
+        rule = rule if asked else find_preset(options.preset).default_rules.get(rule, rule)
         if self.format1:
             domain.readings = [None] * len(domain.raws)
             return rule
-        earlier = [system for system in options.code_systems.get(domain.name, "").split("+") if system]
+        earlier = [system for system in options.learnt.code_systems.get(domain.name, "").split("+") if system]
         # A source's own numbers, such as OMOP's concepts, are never taken for ICD codes by their shape.
         by_shape = rule in (*_BY_ICD, "auto") or (not rule.startswith("ancestor") and bool(asked))
         by_shape = by_shape and bool(earlier or rule in _BY_ICD or not options.settled)

@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass, replace
 
+from phenoloom.config.presets import find_preset
 from phenoloom.core.durations import duration
 from phenoloom.core.endpoint import Endpoint
 from phenoloom.core.errors import InputError
 from phenoloom.core.options import DataOptions
 from phenoloom.prepare.patterns import TIMINGS
-
-KIM_2017 = "kim2017"
 
 
 @dataclass(frozen=True)
@@ -21,7 +20,6 @@ class Plan:
     min_stay: int | None
     max_stay: int | None
     endpoint: Endpoint | None = None
-    settled: bool = False  # whether the options were given so, as a saved model's are
 
     @property
     def by_event(self) -> bool:
@@ -29,7 +27,11 @@ class Plan:
 
     @property
     def predicting(self) -> bool:
-        return bool(self.options.predicting)
+        return bool(self.options.outcome) or self.options.learnt.predicting
+
+    @property
+    def settled(self) -> bool:
+        return self.options.settled
 
     @property
     def purpose(self) -> str:
@@ -41,23 +43,18 @@ class Plan:
 
 def make_plan(given: DataOptions) -> Plan:
     """Check the options before any data is read."""
-    if given.preset not in (None, KIM_2017):
-        raise InputError(f"--preset takes {KIM_2017}, not {given.preset!r}")
-    if given.unit not in (None, "stay", "patient"):
-        raise InputError(f"--unit takes stay or patient, not {given.unit!r}")
-    if given.max_codes is not None and given.max_codes < 1:
-        raise InputError(f"--max-codes must be at least 1, not {given.max_codes}")
+    preset = find_preset(given.preset)
     if unknown := [when for when in given.known.values() if when.lower() not in TIMINGS]:
         raise InputError(
             f"--known takes PATTERN=before, PATTERN=time or PATTERN=discharge, not {unknown[0]!r}"
         )
-    outcome = given.outcome or ("mortality" if given.preset and not given.settled else None)
+    outcome = given.outcome or (None if given.fitted else preset.outcome)
     options = replace(
         given,
         outcome=outcome,
-        observe=(given.observe or ("24h" if outcome and not given.preset else "stay")).lower(),
+        observe=(given.observe or preset.observe or ("24h" if outcome else "stay")).lower(),
         step=given.step and given.step.lower(),
-        predicting=bool(outcome or given.predicting),
+        group=given.fitted.group if given.fitted else given.group,
     )
 
     def length(text: str | None, option: str, unless: str | None = None) -> int | None:
@@ -70,5 +67,4 @@ def make_plan(given: DataOptions) -> Plan:
         length(options.min_stay, "--min-stay"),
         length(options.max_stay, "--max-stay"),
         options.endpoint,
-        given.settled,
     )

@@ -145,7 +145,7 @@ class DescribedSource:
             options.domains or defaults.get(purpose) or defaults.get("stay") or [*map(_part, entries), *found]
         )
         if options.settled and not options.domains:  # a model from another source names only its domains
-            lacking = options.code_systems.keys() - {
+            lacking = options.learnt.code_systems.keys() - {
                 entry["domain"] for entry in entries if _part(entry) in wanted
             }
             more = [_part(entry) for entry in entries if entry["domain"] in lacking]

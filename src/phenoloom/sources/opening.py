@@ -55,7 +55,7 @@ def _read(
 ) -> Records:
     store = open_store(session, data, stack)
     description = recognise(store, options.source)
-    if description and description.title == "MEDS" and options.settled and not options.code_systems:
+    if description and description.title == "MEDS" and options.settled and not options.learnt.code_systems:
         # Models of format 1 have all codes without "//" in one domain, and score by the reading of their day.
         description = built_in("meds-format1") if ONE_DOMAIN in options.domains else description
     own = description.sections if description else {}

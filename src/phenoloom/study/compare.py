@@ -95,7 +95,7 @@ def compare(
         "folds": len(folds),
         "missing": missing,
     }
-    result = Comparison(plain(findings), replace(settings, group=given.group))
+    result = Comparison(plain(findings), settings)
     if folder:
         progress("Drawing the report", 0.95)
         with folder.draft() as draft:

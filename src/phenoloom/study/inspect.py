@@ -78,7 +78,10 @@ def _codes(cohort: Cohort, vocabulary: Vocabulary) -> list[tuple[int, str]]:
     for domain, codes in cohort.codes.by_domain().items():
         commonest = codes[np.argsort(-rows[codes], kind="stable")[:3]]
         examples = "; ".join(shorten(cohort.codes.labels[code], 60) for code in commonest)
-        rule, systems = cohort.options.group.get(domain), cohort.options.code_systems.get(domain)
+        rule, systems = (
+            cohort.options.learnt.group.get(domain),
+            cohort.options.learnt.code_systems.get(domain),
+        )
         how = f" Read as {systems.replace('+', ' and ')}." if systems else ""
         how += f" Grouped by {rule}." if rule not in (None, "none", "icd", "name") else ""
         described.append(

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from phenoloom.core.cohort import Cohort
@@ -27,11 +26,10 @@ def load_cohort(
     A design that the data contradicts is an error or, if not `strict`, is listed in `flow.faults`.
     """
     plan = make_plan(options)
-    given = replace(plan.options, predicting=options.predicting)
-    with open_records(data, given, plan.purpose, progress) as records:
+    with open_records(data, plan.options, plan.purpose, progress) as records:
         if progress:
             progress("Preparing the cohort", 0.0)
-        cohort = assemble(records, plan, given)
+        cohort = assemble(records, plan)
     if progress:
         progress("Preparing the cohort", 1.0)
     if strict and cohort.flow.faults:

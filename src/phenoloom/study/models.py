@@ -64,7 +64,7 @@ class StudyModel:
             model = cls(
                 estimator,
                 vocabulary,
-                Settings.gather(**study["settings"]),
+                Settings.restore(study["settings"]),
                 study["typical"],
                 study.get("floor", 0 * study["typical"]),
             )

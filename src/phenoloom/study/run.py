@@ -115,7 +115,7 @@ def _study(
         phenotype["name"] = name
     _record(model, findings, training)
     metrics = gather_metrics(findings)
-    return Result(model, replace(settings, group=given.group), cohort, held_out, table, metrics, findings)
+    return Result(model, settings, cohort, held_out, table, metrics, findings)
 
 
 def _settle_sizes(

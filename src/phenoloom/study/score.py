@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from phenoloom.config.settings import OWN_SETTINGS, Settings
+from phenoloom.config.settings import PART_OF_THE_MODEL, Settings
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.errors import InputError, OutcomeAbsent
 from phenoloom.study.explain import Explanation, explain_stay
@@ -18,9 +18,6 @@ from phenoloom.study.models import StudyModel
 from phenoloom.study.needs import parts_to_read, require_inputs
 from phenoloom.study.progress import Progress, quiet, timed
 
-_FIXED = {"model", "estimator", "rank", "observe", "max_codes", "unit", "preset"}.union(
-    *OWN_SETTINGS.values()
-)
 # These chose the training stays or served one command, so a new cohort does not inherit them.
 _NOT_INHERITED = ("sites", "exclude_sites", "cohort_id", "names", "jobs", "accept_missing", "outcome")
 
@@ -66,7 +63,7 @@ def prepare_for(
 ) -> tuple[Cohort, Settings]:
     """The cohort that `data` gives under the model's preparation, and the settings that made it."""
     options = {name: value for name, value in options.items() if value is not None}
-    if fixed := [name for name in options if name in _FIXED]:
+    if fixed := [name for name in options if name in PART_OF_THE_MODEL]:
         raise InputError(f"{fixed[0]} is part of the model, and cannot be changed when it is applied")
     trained = model.settings
     if trained.index_time and "index_time" not in options:
@@ -75,11 +72,11 @@ def prepare_for(
         )
     given = Settings.gather(**options)
     inherited = {name: value for name, value in trained.plain().items() if name not in _NOT_INHERITED}
-    values: dict[str, Any] = inherited | options | {"group": {**trained.group, **given.group}}
+    values: dict[str, Any] = inherited | options | {"group": {**trained.learnt.group, **given.group}}
     faults = []
     for layout in _layouts(trained, given):
         try:
-            cohort, settings = _read(model, data, Settings.gather(**values | layout), given, progress)
+            cohort, settings = _read(model, data, Settings.restore(values | layout), given, progress)
         except InputError as fault:
             faults.append(fault)
             continue
