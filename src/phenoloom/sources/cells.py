@@ -21,6 +21,7 @@ def clean_table(
     *,
     used: Collection[str] | None = None,
     ids: Collection[str] = (),
+    keys: Collection[str] = (),
     times: Collection[str] = (),
     births: Collection[str] = (),
     verbatim: Collection[str] = (),
@@ -29,10 +30,15 @@ def clean_table(
 
     Words for no value become null, though a `verbatim` column keeps those that can be codes. `ids` become
     whole. `times` and `births` become dates or timestamps, for which a table that spells them is held in memory.
+    `keys` are ids that the scanner will make whole, once for each distinct one.
     Where the `used` columns are named, the others are not to be relied on.
     """
     with reading(table.place):
-        types = session.types(table.query)
+        types = (
+            session.types(table.query)
+            if table.lines_above is None
+            else dict.fromkeys(table.columns, "VARCHAR")
+        )
         stored = session.types(table.typed) if table.typed else {}
         cells = []
         for column, kind in types.items():
@@ -41,7 +47,9 @@ def clean_table(
             plain = "INT" in stored.get(column, "") and not session.nulls.numbers
             if kind == "VARCHAR" and not plain and (used is None or column in used):
                 words = session.nulls.of_column(verbatim=column in verbatim, is_id=column in ids)
-                cell = _without_nulls(cell, words, f"whole_id({cell})" if column in ids else cell)
+                cell = _without_nulls(
+                    cell, words, f"whole_id({cell})" if column in ids and column not in keys else cell
+                )
             cells.append(f"{cell} AS {name(column)}")
         query = f"SELECT {', '.join(cells)} FROM ({table.query})"
         if spelt := [column for column in (*times, *births) if types.get(column) == "VARCHAR"]:

@@ -34,7 +34,8 @@ _CHUNK_BYTES = 2**20
 def find_header(rows: Sequence[Sequence[str]], expected: Collection[str]) -> tuple[int, int]:
     """The first row that names the most expected columns, or else the widest, and how well it does."""
     scores = [
-        1000 * len({plain_name(cell) for cell in row}.intersection(expected)) + sum(map(bool, row))
+        1000 * len({plain_name(cell) for cell in row if not cell.isdigit()}.intersection(expected))
+        + sum(map(bool, row))
         for row in rows
     ]
     best = max(scores, default=0)
@@ -54,12 +55,12 @@ def column_names(header: Sequence[str]) -> list[str]:
 
 def text_table(
     session: Session, path: Path, expected: Collection[str]
-) -> tuple[str, int, Callable[[], None] | None]:
+) -> tuple[str, list[str], int, Callable[[], None] | None]:
     """Open a delimited file.
 
     Returns
     -------
-    A query for its rows, all as text; the number of lines above them; and the check for stray quotation
+    A query for its rows, all as text; its columns; the number of lines above them; and the check for stray quotation
     marks, if that is still to be run.
     """
     with _opened(path) as raw:
@@ -73,7 +74,11 @@ def text_table(
         lines = [line.lstrip("\ufeff") for line in islice(text, HEADER_WITHIN)]
     if not any(line.strip() for line in lines):
         raise InputError(f"{path} is empty")
-    splits = {mark: [_cells(line, mark) for line in lines] for mark in _SEPARATORS}
+    splits = {
+        mark: [_cells(line, mark) for line in lines]
+        for mark in _SEPARATORS
+        if mark == "," or any(mark in line for line in lines)
+    }
     found = {mark: find_header(rows, expected) for mark, rows in splits.items()}
     separator = max(found, key=lambda mark: found[mark][1])
     skip = found[separator][0] + 1
@@ -126,7 +131,7 @@ def text_table(
         copy = copied(f"\n{quote}{_LAST_ROW}{quote}{separator * (len(columns) - 1)}\n")
         relation = f"{rows(copy, parallel=False)} WHERE {name(columns[0])} IS DISTINCT FROM '{_LAST_ROW}'"
     cells = "nullif(trim(COLUMNS(*)), '') AS '\\0'" if f"{separator} " in lines[skip - 1] else "*"
-    return f"SELECT {cells} FROM {relation}", skip, check if direct and not hand_made else None
+    return f"SELECT {cells} FROM {relation}", columns, skip, check if direct and not hand_made else None
 
 
 def _can_be_read(session: Session, relation: str) -> bool:

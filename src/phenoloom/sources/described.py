@@ -24,8 +24,9 @@ from phenoloom.sources.description import (
     finding_sql,
     milder_findings,
 )
+from phenoloom.sources.nulls import ID_FIELDS
 from phenoloom.sources.scan import Scanner, closing_time
-from phenoloom.sources.session import literal, reading
+from phenoloom.sources.session import literal, name, reading
 from phenoloom.sources.stores import Store
 
 # A few patients who are to be scored may have no row of a domain. Among more, the domain was not sent.
@@ -138,7 +139,10 @@ class DescribedSource:
             if "domain_from" in entry:
                 table = self._tables.relation(entry["from"])
                 with reading(table.place):
-                    query = f"SELECT DISTINCT {entry['domain_from']} FROM ({table.query}) ORDER BY 1"
+                    words = set(re.findall(r"\w+", entry["domain_from"].casefold()))
+                    used = [name(column) for column in self._session.types(table.query) if column in words]
+                    rows = f"SELECT DISTINCT {', '.join(used) or 1} FROM ({table.query})"
+                    query = f"SELECT DISTINCT {entry['domain_from']} FROM ({rows}) ORDER BY 1"
                     found += [row[0] for row in self._session.db.execute(query).fetchall() if row[0]]
         defaults = self._description.section("defaults")
         wanted = (
@@ -204,8 +208,12 @@ class DescribedSource:
                 rows.known = known if rows.known is None else np.maximum(known, rows.known)
 
     def _scan(self, entry: Mapping[str, Any], parts: Sequence[str]) -> None:
-        table = self._tables.relation(entry["from"])
         fields = {key: entry[key] for key in ROW_FIELDS if key in entry}
+        others = str([value for key, value in entry.items() if key not in ID_FIELDS]).casefold()
+        keys = frozenset(
+            entry[key] for key in ID_FIELDS if key in entry and entry[key].casefold() not in others
+        )
+        table = self._tables.relation(entry["from"], keys)
         fields["domain"] = entry.get("domain_from") or literal(entry["domain"])
         if "type" in entry:
             fields["timing"] = f"concat({fields.get('timing', 'NULL')}, '{_TYPE_MARK}', {entry['type']})"

@@ -23,38 +23,41 @@ class DescribedTables:
 
     def __init__(self, scanner: Scanner, store: Store, description: Description) -> None:
         self._scanner, self._store, self._description = scanner, store, description
-        self._opened: dict[str, Table] = {}
+        self._opened: dict[tuple[str, frozenset[str]], Table] = {}
 
     def missing(self, source: str, strictly: bool = False) -> list[str]:
         """The tables of a `from` that the store lacks. Only a joined table can be stood in for."""
         excused = self._description.section("optional") if "{" in source and not strictly else ()
         return [table for table in tables_in(source) if not self._store.find(table) and table not in excused]
 
-    def relation(self, source: str) -> Table:
+    def relation(self, source: str, keys: frozenset[str] = frozenset()) -> Table:
+        """A `from` as a table. `keys` are columns that serve only to say whose row it is."""
         if missing := self.missing(source):
             raise InputError(f"{self._store.place} has no table {missing[0]}")
         if not _PLACEHOLDER.search(source):
-            return self.table(source)
+            return self.table(source, keys)
         query = _PLACEHOLDER.sub(lambda match: f"({self.table(match[1]).query}) AS {name(match[1])}", source)
         places = [self.table(table).place for table in tables_in(source) if self._store.find(table)]
         return Table(" with ".join(places), f"SELECT * FROM {query}", [])
 
-    def table(self, table: str) -> Table:
+    def table(self, table: str, keys: frozenset[str] = frozenset()) -> Table:
         """A table with clean cells, and blanks for the optional columns that it lacks."""
-        if table not in self._opened:
+        if (table, keys) not in self._opened:
             description, found = self._description, Table(table, "SELECT 1 LIMIT 0", [])
             kinds = {kind: description.columns(kind) for kind in ("ids", "times", "births", "verbatim")}
             if self._store.find(table):
                 found = self._scanner.clean(
-                    self._store.open(table, description.words), used=description.words, **kinds
+                    self._store.open(table, description.words), used=description.words, keys=keys, **kinds
                 )
             blanks = "".join(
                 f", NULL::{'TIMESTAMP' if key in kinds['times'] + kinds['births'] else 'VARCHAR'} AS {name(key)}"
                 for key in map(plain_name, description.section("optional").get(table, ()))
                 if key not in found.columns
             )
-            self._opened[table] = replace(found, query=f"SELECT *{blanks} FROM ({found.query})", typed=None)
-        return self._opened[table]
+            self._opened[table, keys] = replace(
+                found, query=f"SELECT *{blanks} FROM ({found.query})", typed=None
+            )
+        return self._opened[table, keys]
 
     def define_concepts(self) -> None:
         """Make each set of `[concepts]` an SQL function, which says whether it holds an id."""
@@ -75,4 +78,6 @@ class DescribedTables:
                 each for root in given.get("with_descendants", ()) for each in (root, *below[str(root)])
             )
             members = ", ".join(sorted(set(map(literal, ("", *given.get("ids", ()), *families)))))
-            db.execute(f"CREATE OR REPLACE MACRO {name(key)}(id) AS coalesce(id IN ({members}), false)")
+            db.execute(
+                f"CREATE OR REPLACE MACRO {name(key)}(id) AS coalesce(list_contains([{members}], id::VARCHAR), false)"
+            )

@@ -111,9 +111,9 @@ def _open_file(session: Session, path: Path, expected: Collection[str]) -> Table
             return as_table(session, str(path), f"read_parquet({literal(glob.escape(str(path)))})")
         if re.search(_STATISTICAL, path.name.lower()):
             return as_table(session, str(path), session.register(_statistical_table(session, path, expected)))
-        query, lines_above, check = text_table(session, path, expected)
+        query, columns, lines_above, check = text_table(session, path, expected)
         begin = cache(partial(session.meanwhile, check)) if check else None
-        return Table(str(path), query, list(session.types(query)), lines_above, check=begin)
+        return Table(str(path), query, columns, lines_above, check=begin)
 
 
 def _statistical_table(session: Session, path: Path, expected: Collection[str]) -> pa.Table:

@@ -192,7 +192,8 @@ class Scanner:
         named = ", ".join(f"{sql} AS {name('field ' + key)}" for key, sql in fields.items())
         renamed = ", ".join(f"{name('field ' + key)} AS {name(key)}" for key in fields)
         query = f"SELECT {renamed} FROM (SELECT {named} FROM ({table.query}))"
-        times = TimeReader(self.session, self.clock, table, self.session.types(query), births=("birth",))
+        types = self.session.types(query) if time_fields else {}
+        times = TimeReader(self.session, self.clock, table, types, births=("birth",))
         query = times.select(query, list(map(name, keys)), time_fields)
         return times, self.session.db.sql(query).to_arrow_reader(2 * BATCH_ROWS)
 
