@@ -13,11 +13,11 @@ from phenoloom.core.durations import DAY
 from phenoloom.core.errors import InputError
 from phenoloom.core.options import DataOptions
 from phenoloom.core.records import NO_TIME
-from phenoloom.sources.clock import Clock
 from phenoloom.sources.opening import open_records
 from phenoloom.sources.scan import Scanner
 from phenoloom.sources.session import open_session
 from phenoloom.sources.stores import frame_store
+from phenoloom.sources.times import Clock
 from tests.sources.tables import EICU, MIMIC_III, OMOP, codes, folder, load, steps, whole, write
 
 
@@ -136,7 +136,7 @@ def test_words_for_no_value_in_an_event_table():
     }
     read = records(rows)
     assert read.dropped == {"no code": 1, "no patient id": 1}
-    assert set(read.owners["site"].to_pylist()) == {""}
+    assert set(read.subjects["site"].to_pylist()) == {""}
     assert codes(load(rows)) == {"1": ["NA", "b"]}
 
 

@@ -166,9 +166,9 @@ def test_odd_names_stay_text(tmp_path):
     assert (codes(cohort), cohort.flow.rows_dropped) == ({"1": ["'); DROP TABLE x"]}, {"no patient id": 1})
 
 
-def test_owners_keep_their_rows_across_batches(monkeypatch):
+def test_subjects_keep_their_rows_across_batches(monkeypatch):
     monkeypatch.setattr(scan, "BATCH_ROWS", 8)
-    monkeypatch.setattr(scan, "_OWNERS_HELD", 5)
+    monkeypatch.setattr(scan, "_MAX_SUBJECTS_HELD", 5)
     patients = np.random.default_rng(0).integers(9, size=300)
     found = codes(load({"patient_id": patients, "code": patients}))
     assert found == {str(patient): [str(patient)] * n for patient, n in enumerate(np.bincount(patients))}

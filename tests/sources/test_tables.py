@@ -179,7 +179,14 @@ def test_a_user_describes_a_source(tmp_path):
         data, source=write(data / "s.toml", DESCRIPTION), outcome="mortality", observe="2d", step="1d"
     )
     assert (cohort.flow.source, steps(cohort), cohort.outcome[0]) == ("Our ward", {"v": [("X", 1, 1)]}, 1)
-    for wrong, right, message in ("tme =", "time =", "did you mean time"), ("itm", "item", "no column itm"):
+    for wrong, right, message in (
+        ("tme =", "time =", "s.toml, events, 1: there is no key tme; did you mean time"),
+        ("itm", "item", "no column itm"),
+        ("", 'patient_id = "mrn"', "stays, patient_id: this key is needed"),
+        ("time = 3", 'time = "given"', "events, 1, time: .* string"),
+        ("", 'code = "upper(item)"', "the events from orders need code or measures"),
+        ("measures = { sodum = 'item' }", 'code = "upper(item)"', "did you mean sodium"),
+    ):
         with pytest.raises(InputError, match=message):
             load(data, source=write(data / "s.toml", DESCRIPTION.replace(right, wrong)))
 

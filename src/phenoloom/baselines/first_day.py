@@ -14,12 +14,11 @@ from phenoloom.baselines.measurements import RANGES
 from phenoloom.baselines.severity import SCORES, Severity
 from phenoloom.core.durations import DAY
 from phenoloom.core.errors import InputError
-from phenoloom.sources.clock import Clock
-from phenoloom.sources.described_tables import DescribedTables
-from phenoloom.sources.description import Description
 from phenoloom.sources.opening import open_store, recognise
+from phenoloom.sources.reader import DescribedTables
 from phenoloom.sources.scan import Scanner
 from phenoloom.sources.session import Session, read_in_session, reading
+from phenoloom.sources.times import Clock
 
 
 @dataclass(frozen=True)
@@ -97,9 +96,10 @@ def read_first_day(
             raise InputError(f"severity scores need the table {lacking[0]}, which the data lacks")
         scripts = [_script(stem) for stem in recipe.scripts]
         words = set(re.findall(r"\w+", re.sub("--.*", "", "\n".join(scripts))))
-        scanner = Scanner(session, Clock(DAY, kind=description.sections.get("clock")))
+        optional = {table: columns.split() for table, columns in recipe.optional.items()}
+        scanner = Scanner(session, Clock(DAY, kind=description.clock))
         with reading("the tables of the first day"):
-            tables = DescribedTables(scanner, store, _widened(description, recipe, words))
+            tables = DescribedTables(scanner, store, description, words, optional)
             for table in (*recipe.needed, *recipe.optional):
                 session.db.execute(f"CREATE TEMP VIEW {table} AS {tables.table(table).query}")
             _choose(session, stay_ids)
@@ -114,13 +114,6 @@ def read_first_day(
 
 def _script(stem: str) -> str:
     return files(__package__).joinpath("sql", f"{stem}.sql").read_text(encoding="utf-8")
-
-
-def _widened(description: Description, recipe: _Recipe, words: set[str]) -> Description:
-    """The source's description, with the columns and optional tables that the scripts read."""
-    optional = {table: columns.split() for table, columns in recipe.optional.items()}
-    sections = {**description.sections, "optional": {**description.section("optional"), **optional}}
-    return Description(description.title, sections, description.words | words)
 
 
 def _choose(session: Session, stay_ids: Sequence[str] | None) -> None:

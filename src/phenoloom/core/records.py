@@ -1,4 +1,4 @@
-"""What a reader hands to preparation: rows as numbers, and their distinct owners and codes as text."""
+"""What a reader hands to preparation: rows as numbers, and their distinct subjects and codes as text."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -8,11 +8,20 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from phenoloom.core.durations import DAY
+
 NO_TIME = np.iinfo(np.int64).min
 NEVER = 2**61  # later than any time, with room to add to it
 
 # Dates; plain numbers on one axis a patient; or numbers that start again in each stay.
 ClockKind = Literal["calendar", "number", "stay"]
+# Which default domains of a source apply: those for whole stays, for a window, or for a temporal model.
+Purpose = Literal["stay", "window", "temporal"]
+
+
+def latest_instant(time: np.ndarray, dated: np.ndarray) -> np.ndarray:
+    """The latest that each time can mean: a bare date lasts until the end of its day."""
+    return time + dated * (DAY - 1) if dated.any() else time
 
 
 class RawCode(NamedTuple):
@@ -35,7 +44,7 @@ class RawCode(NamedTuple):
 class Rows:
     """A batch of event rows. Times are microseconds or `NO_TIME`; a column that a source lacks is None."""
 
-    owner: np.ndarray  # positions in `Records.owners`
+    subject: np.ndarray  # positions in `Records.subjects`
     code: np.ndarray  # positions in `Records.codes`
     time: np.ndarray | None = None
     dated: np.ndarray | None = None  # the time is a day, with no time of day
@@ -51,7 +60,7 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class Anchors:
+class LabelTable:
     """Ids with times or outcomes: an outcome file, an index-time file, MEDS labels or an OMOP cohort."""
 
     name: str
@@ -68,14 +77,15 @@ class Anchors:
 class Records:
     """Everything read from one source.
 
+    A subject is a distinct pair of patient id and stay id, with whatever else the rows say of that stay.
     `stays` has `patient_id`, `stay_id`, `start` and `end`, and `patients` has `patient_id`; either is None
-    where the source has no such table. They and `owners` (`patient_id`, `stay_id`) may also have `age`,
+    where the source has no such table. They and `subjects` (`patient_id`, `stay_id`) may also have `age`,
     `birth`, `death`, `sex`, `site`, `split`, `outcome`, `index`, `order` and `next_start`. Blank ids are "".
     """
 
     source: str
     clock: ClockKind | None  # None where nothing has a time
-    owners: pa.Table
+    subjects: pa.Table
     codes: list[RawCode]
     batches: list[Rows]
     dropped: Counter[str]
@@ -86,8 +96,8 @@ class Records:
     default_groups: dict[str, str] = field(default_factory=dict)
     # For concept ids and a level, the id and name of each one's ancestor.
     ancestors: Callable[[Sequence[str], str], dict[str, tuple[str, str]]] | None = None
-    outcomes: Anchors | None = None
-    index: Anchors | None = None
+    outcomes: LabelTable | None = None
+    index: LabelTable | None = None
     maps: dict[str, dict[str, str]] = field(default_factory=dict)  # a user's groups, by domain and code
     tables: dict[str, tuple[str, ...]] = field(default_factory=dict)  # those that fed each part
     absent: dict[str, tuple[str, ...]] = field(default_factory=dict)  # those that a wanted part lacks

@@ -12,9 +12,9 @@ from phenoloom.core.options import DataOptions, FittedPreparation
 from phenoloom.core.records import NO_TIME, Records
 from phenoloom.prepare import design_checks as checks
 from phenoloom.prepare.columns import flags, times
+from phenoloom.prepare.criteria import criteria_of, select, tied_for_first
 from phenoloom.prepare.grouping import Grouping, group_codes, supplementary
 from phenoloom.prepare.holders import Holders
-from phenoloom.prepare.inclusion import select, tied_for_first
 from phenoloom.prepare.patterns import matches, raw_matches, with_declared_timing
 from phenoloom.prepare.people import final_sides, sexes
 from phenoloom.prepare.placement import COUNTED_AGAIN, Placed, Placer
@@ -33,7 +33,7 @@ def assemble(records: Records, plan: Plan) -> Cohort:
     _check_clock(records, plan)
     records = with_declared_timing(records, given)
     stays, closes = find_stays(records, plan), bool(records.index and records.index.closes)
-    selection = select(stays, records, plan)
+    selection = select(stays, records, plan, criteria_of(plan, records))
     kept = selection.failed == 0
     table, notes = stays.table.filter(kept), records.notes + stays.notes
     if plan.options.outcome and table["outcome"].null_count == len(table):
@@ -55,7 +55,7 @@ def assemble(records: Records, plan: Plan) -> Cohort:
         unwanted = np.any([*reasons.values(), raw_matches(given.drop_codes or "", records.codes)], axis=0)
         faults += checks.billed_codes(records, stays, unwanted, plan)
 
-    holders = Holders(records, stays.patient_of_owner, given.min_patients)
+    holders = Holders(records, stays.patient_of_subject, given.min_patients)
     placer = Placer(records, stays, selection, plan, reasons)
     counts, pieces = np.zeros(len(records.codes), dtype=np.int64), []
     while records.batches:

@@ -39,7 +39,8 @@ MAX_SHARE_AT_FIRST_MOMENT = 0.98  # diagnoses that are charted as they are made 
 
 # The phi coefficient of a code that four in five stays with the outcome have, and no other stay.
 MAX_CORRELATION = 0.85
-# A wording of the outcome is all but confined to it, more than chance explains, and a stay seldom has two.
+# Codes are different wordings of the outcome if nearly all their stays have it, beyond chance, and if a stay
+# seldom has two of them.
 MIN_PRECISION, MAX_CHANCE_OF_WORDING, MAX_WORDINGS_A_STAY = 0.98, 0.05, 1.2
 
 # Silence tells the outcome if it changes the odds fivefold, and alone gives an AUC of 0.55.
@@ -54,7 +55,7 @@ def adrift_windows(records: Records, stays: Stays, kept: np.ndarray, plan: Plan)
     close, last = times(stays.table, "start") + plan.observe, times(stays.table, "last")
     if not (last > close + MIN_SILENT_WINDOWS * plan.observe)[judged].any():
         return []
-    group = np.where(look_up(judged, stays.stay_of_owner, False), stays.stay_of_owner, -1)
+    group = np.where(look_up(judged, stays.stay_of_subject, False), stays.stay_of_subject, -1)
     following, n_after, n_rows = (each[judged] for each in rows_after(records, group, close))
     silence, rest = following - close[judged], last[judged] - following
     long = np.minimum(max(LONG_SILENCE, plan.observe), np.maximum(rest, MIN_SILENT_WINDOWS * plan.observe))
@@ -102,7 +103,7 @@ def billed_codes(records: Records, stays: Stays, unwanted: np.ndarray, plan: Pla
         if rows.time is None:
             continue
         at = np.flatnonzero(suspect[rows.code])
-        time, start = rows.time[at], stays.start_of_owner[rows.owner[at]]
+        time, start = rows.time[at], stays.start_of_subject[rows.subject[at]]
         judged = (time != NO_TIME) & (closing(rows)[at] >= start - DAY) & (start != NO_TIME)
         if plan.observe:  # later rows may be those of another admission
             judged &= time < start + max(plan.observe, MIN_TIME_AT_HOME)

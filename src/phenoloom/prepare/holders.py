@@ -16,7 +16,7 @@ class Holders:
     domain, whose name is text from the data too, has a code of enough patients.
     """
 
-    def __init__(self, records: Records, patient_of_owner: np.ndarray, minimum: int) -> None:
+    def __init__(self, records: Records, patient_of_subject: np.ndarray, minimum: int) -> None:
         self._minimum = minimum
         self._pairs = np.zeros(0, dtype=np.int64)  # sorted; a code in the upper half, a patient in the lower
         self._starts = np.zeros(len(records.codes) + 1, dtype=np.int64)
@@ -29,7 +29,7 @@ class Holders:
                 break
             for low in range(0, len(rows.code), _ROWS_AT_A_TIME):
                 at = low + np.flatnonzero(wanting[rows.code[low : low + _ROWS_AT_A_TIME]])
-                patient = patient_of_owner[rows.owner[at]]
+                patient = patient_of_subject[rows.subject[at]]
                 fresh.append((rows.code[at].astype(np.int64) << 32 | patient)[patient >= 0])
                 if sum(map(len, fresh)) > len(self._pairs):
                     self._absorb(fresh)

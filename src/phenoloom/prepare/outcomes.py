@@ -7,40 +7,40 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from phenoloom.core.errors import InputError, OutcomeAbsent
-from phenoloom.core.records import NEVER, NO_TIME, Anchors, Records
+from phenoloom.core.records import NEVER, NO_TIME, LabelTable, Records
 from phenoloom.prepare.columns import both_ids, flags, look_up, pick, positions, put, times, with_nulls
 from phenoloom.prepare.people import with_sides
 from phenoloom.prepare.plan import Plan
 from phenoloom.prepare.spans import death_codes
 
 
-def coded_deaths(table: pa.Table, stay_of_owner: np.ndarray, records: Records, plan: Plan) -> pa.Table:
+def coded_deaths(table: pa.Table, stay_of_subject: np.ndarray, records: Records, plan: Plan) -> pa.Table:
     """`table` with death as its outcome, from codes such as MEDS_DEATH, where an event table has no other."""
     endpoint = plan.endpoint
-    if not endpoint or records.outcomes or "outcome" in records.owners.column_names:
+    if not endpoint or records.outcomes or "outcome" in records.subjects.column_names:
         return table
     if not endpoint.is_death and endpoint.kind != "readmission":
         return table
-    of_death, died = death_codes(records.codes), np.zeros(len(records.owners), dtype=bool)
+    of_death, died = death_codes(records.codes), np.zeros(len(records.subjects), dtype=bool)
     if not of_death.any() and endpoint.is_death:
         raise OutcomeAbsent(
             f"there is no outcome file {endpoint.name}, and the events have no such column and no code of "
             "death; --outcome takes a table of patient_id or stay_id, and outcome"
         )
     for rows in records.batches:
-        died[rows.owner[of_death[rows.code]]] = True
+        died[rows.subject[of_death[rows.code]]] = True
     # A death that names no stay leaves the outcomes of its patient's stays unknown. So does an open stay.
-    unplaced = records.owners["patient_id"].filter(died & (stay_of_owner < 0))
+    unplaced = records.subjects["patient_id"].filter(died & (stay_of_subject < 0))
     outcome = np.where(
         (positions(table["patient_id"], unplaced) >= 0) | open_stays(table, records), np.nan, 0.0
     )
-    outcome[stay_of_owner[died & (stay_of_owner >= 0)]] = 1
+    outcome[stay_of_subject[died & (stay_of_subject >= 0)]] = 1
     return put(table, outcome=outcome)
 
 
 def open_stays(table: pa.Table, records: Records) -> np.ndarray:
     """The stays that have no end, in a source that records the ends of stays."""
-    listed = records.owners if records.stays is None else records.stays
+    listed = records.subjects if records.stays is None else records.stays
     return flags(table["end"].is_null()) & ("end" in listed.column_names)
 
 
@@ -122,37 +122,37 @@ def _next_starts(patient: np.ndarray, start: np.ndarray, last: np.ndarray) -> np
     return np.where(look_up(patient, following) == patient, start[following], NEVER)
 
 
-def _keys(table: pa.Table, anchors: Anchors) -> tuple[pa.Array, pa.Array]:
+def _keys(table: pa.Table, labels: LabelTable) -> tuple[pa.Array, pa.Array]:
     """The keys of the stays, and those of a file's rows, on the ids that the file has."""
-    if anchors.patient_id is not None and (
-        anchors.stay_id is None
+    if labels.patient_id is not None and (
+        labels.stay_id is None
         or table["stay_id"].equals(table["patient_id"])
-        or not flags(pc.not_equal(anchors.stay_id, "")).any()
+        or not flags(pc.not_equal(labels.stay_id, "")).any()
     ):
-        return table["patient_id"], anchors.patient_id
-    if anchors.patient_id is not None:
-        return both_ids(table["patient_id"], table["stay_id"]), both_ids(anchors.patient_id, anchors.stay_id)
+        return table["patient_id"], labels.patient_id
+    if labels.patient_id is not None:
+        return both_ids(table["patient_id"], table["stay_id"]), both_ids(labels.patient_id, labels.stay_id)
     if pc.count_distinct(table["stay_id"]).as_py() < len(table):
-        raise InputError(f"several patients share a stay_id, so {anchors.name} needs patient_id too")
-    return table["stay_id"], anchors.stay_id
+        raise InputError(f"several patients share a stay_id, so {labels.name} needs patient_id too")
+    return table["stay_id"], labels.stay_id
 
 
-def match_rows(table: pa.Table, anchors: Anchors, values: np.ndarray, what: str) -> np.ndarray:
+def match_rows(table: pa.Table, labels: LabelTable, values: np.ndarray, what: str) -> np.ndarray:
     """The row of a file for each stay, or -1. Rows that repeat an id must agree in `values`."""
-    ours, theirs = _keys(table, anchors)
+    ours, theirs = _keys(table, labels)
     theirs = pc.if_else((values == values) & (values != NO_TIME), theirs, None)
     first = positions(theirs, theirs)
     differs = (first >= 0) & (values != values[first]) & (positions(theirs, ours) >= 0)
     if differs.any():
         key = theirs[int(differs.argmax())].as_py().replace("\x1f", ", stay ")
-        raise InputError(f"{anchors.name} gives two {what} for {key}; give one row a stay, with its stay_id")
+        raise InputError(f"{labels.name} gives two {what} for {key}; give one row a stay, with its stay_id")
     if theirs.null_count == len(theirs):
-        raise InputError(f"{anchors.name} has no {what}")
+        raise InputError(f"{labels.name} has no {what}")
     rows = positions(ours, theirs)
     if (rows < 0).all():
-        ids = "patient_id" if anchors.stay_id is None else "stay_id"
+        ids = "patient_id" if labels.stay_id is None else "stay_id"
         raise InputError(
-            f"{anchors.name} has no {what} for any {ids} in the data; ids are text, so 007 is not 7"
+            f"{labels.name} has no {what} for any {ids} in the data; ids are text, so 007 is not 7"
         )
     return rows
 
@@ -169,7 +169,7 @@ def with_labelled(table: pa.Table, records: Records) -> pa.Table:
         key, theirs = (
             ("stay_id", labels.stay_id) if labels.patient_id is None else ("patient_id", labels.patient_id)
         )
-        holders = [each for each in (table, *listed, records.owners) if key in each.column_names]
+        holders = [each for each in (table, *listed, records.subjects) if key in each.column_names]
         ours = pa.chunked_array([chunk for each in holders for chunk in each[key].chunks], pa.string())
     else:
         ours, theirs = _keys(table, labels)
@@ -197,7 +197,7 @@ def with_labelled(table: pa.Table, records: Records) -> pa.Table:
     return pa.concat_tables([table, added]).combine_chunks()
 
 
-def with_details(table: pa.Table, labels: Anchors, plan: Plan) -> pa.Table:
+def with_details(table: pa.Table, labels: LabelTable, plan: Plan) -> pa.Table:
     """`table` with its gaps filled from the further columns of an outcome file."""
     if labels.details is None:
         return table
@@ -215,7 +215,7 @@ def with_details(table: pa.Table, labels: Anchors, plan: Plan) -> pa.Table:
     return put(table, **{name: pc.coalesce(table[name], pick(details[name], at)) for name, at in own.items()})
 
 
-def file_outcome(table: pa.Table, outcomes: Anchors, notes: Counter[str]) -> pa.Table:
+def file_outcome(table: pa.Table, outcomes: LabelTable, notes: Counter[str]) -> pa.Table:
     """`table` with a file's outcomes. Those that belong to no stay are counted."""
     assert outcomes.outcome is not None
     rows = match_rows(table, outcomes, outcomes.outcome, "outcomes")

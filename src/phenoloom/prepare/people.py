@@ -47,19 +47,21 @@ def final_sides(sides: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.replace_substring(sides, "tuning", "held_out")
 
 
-def with_births(table: pa.Table, owners: pa.Table, stay_of_owner: np.ndarray, records: Records) -> pa.Table:
+def with_births(
+    table: pa.Table, subjects: pa.Table, stay_of_subject: np.ndarray, records: Records
+) -> pa.Table:
     """`table` with a birth for each record whose age grows from row to row, since each holds at its time."""
-    age = owners["age"].to_numpy()
-    usable = (stay_of_owner >= 0) & (age <= MAX_AGE)
-    older = usable & (age > look_up(table["age"].to_numpy(), stay_of_owner, np.nan))
+    age = subjects["age"].to_numpy()
+    usable = (stay_of_subject >= 0) & (age <= MAX_AGE)
+    older = usable & (age > look_up(table["age"].to_numpy(), stay_of_subject, np.nan))
     if not older.any():
         return table
-    usable &= np.isin(stay_of_owner, stay_of_owner[older])
-    first = find_spans(records, np.where(usable, np.arange(len(owners)), -1), len(owners)).first
+    usable &= np.isin(stay_of_subject, stay_of_subject[older])
+    first = find_spans(records, np.where(usable, np.arange(len(subjects)), -1), len(subjects)).first
     usable &= first != NO_TIME
     # Ages are rounded down, so the earliest birth that a row implies is the nearest to the truth.
     birth = np.full(len(table), NEVER)
-    np.minimum.at(birth, stay_of_owner[usable], first[usable] - (age[usable] * YEAR).astype(np.int64))
+    np.minimum.at(birth, stay_of_subject[usable], first[usable] - (age[usable] * YEAR).astype(np.int64))
     return put(table, birth=pc.coalesce(table["birth"], pa.array(birth, mask=birth == NEVER)))
 
 

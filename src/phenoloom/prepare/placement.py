@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
+from phenoloom.core.cohort import Stage
 from phenoloom.core.durations import DAY, YEAR
-from phenoloom.core.records import NEVER, NO_TIME, Records, Rows
+from phenoloom.core.records import NEVER, NO_TIME, Records, Rows, latest_instant
 from phenoloom.prepare.columns import times
-from phenoloom.prepare.inclusion import Selection
 from phenoloom.prepare.plan import Plan
 from phenoloom.prepare.spans import closing, overlaps
 from phenoloom.prepare.stays import Stays
@@ -41,6 +41,15 @@ class Placed:
             return Placed(stay, code, begin, None)
         ends = [each.begin if each.until is None else each.until for each in pieces]
         return Placed(stay, code, begin, np.concatenate(ends))
+
+
+@dataclass(frozen=True)
+class Selection:
+    """`failed` is 0 for a kept stay, and otherwise the position in `stages` of the rule that left it out."""
+
+    stages: tuple[Stage, ...]
+    failed: np.ndarray
+    true_rate: float | None = None  # of the outcome, before stays were sampled by it
 
 
 class Placer:
@@ -136,7 +145,7 @@ class Placer:
     ) -> np.ndarray:
         """When each kept row ends, counted from the start of its stay."""
         start, timed = self._start[stay], time != NO_TIME
-        backwards = (end != NO_TIME) & (end + dated * (DAY - 1) < time)
+        backwards = (end != NO_TIME) & (latest_instant(end, dated) < time)
         self._adjust("ends before it starts: only its first step counts", backwards)
         self._adjust("no end: runs until the stay or the window ends", end == NEVER)
         endless = (end == NEVER) | ((end > self._last[stay] + YEAR) & (self._close is None))
@@ -149,11 +158,11 @@ class Placer:
         time, latest = (none, none) if rows.time is None else (rows.time, closing(rows))
         known = none if rows.known is None else rows.known
         if timing is not None and (late := timing == _DISCHARGE).any():
-            discharge = np.where(late, self._stays.discharge_of_owner[rows.owner], NO_TIME)
+            discharge = np.where(late, self._stays.discharge_of_subject[rows.subject], NO_TIME)
             if len(loose := np.flatnonzero(late & (discharge == NO_TIME) & (time != NO_TIME))):
                 patient, low, high = self._stays.visits
-                owner = self._stays.patient_of_owner[rows.owner[loose]]
-                row, visit = overlaps(owner, latest[loose], patient, low, high)
+                subject = self._stays.patient_of_subject[rows.subject[loose]]
+                row, visit = overlaps(subject, latest[loose], patient, low, high)
                 np.maximum.at(discharge, loose[row], high[visit])
             known = np.maximum(known, discharge)
             undated = (time == NO_TIME) & (discharge != NEVER)
@@ -165,10 +174,10 @@ class Placer:
     ) -> tuple[np.ndarray | slice, np.ndarray]:
         """Rows and their stays. A row that names no stay goes to its patient's stays that it lies in."""
         stays = self._stays
-        stay = stays.stay_of_owner[rows.owner]
+        stay = stays.stay_of_subject[rows.subject]
         if stay.min(initial=0) >= 0:
             return slice(None), stay
-        named, patient = np.flatnonzero(stay >= 0), stays.patient_of_owner[rows.owner]
+        named, patient = np.flatnonzero(stay >= 0), stays.patient_of_subject[rows.subject]
         loose = (stay < 0) & (patient >= 0)
         at, to = [named], [stay[named]]
         static = self._timing[rows.code] == _STATIC
@@ -204,7 +213,7 @@ class Placer:
     def _alone(self) -> np.ndarray:
         """Whether each patient has one stay, so that a row with no stay and no time can only belong to it."""
         stays = self._stays
-        return np.bincount(stays.patient, minlength=stays.patient_of_owner.max(initial=0) + 1) == 1
+        return np.bincount(stays.patient, minlength=stays.patient_of_subject.max(initial=0) + 1) == 1
 
     def _count(self, n_rows: int, at: np.ndarray | slice, verdict: np.ndarray, reasons: list[str]) -> None:
         if not isinstance(at, slice):

@@ -7,6 +7,7 @@ from phenoloom.core.durations import duration
 from phenoloom.core.endpoint import Endpoint
 from phenoloom.core.errors import InputError
 from phenoloom.core.options import DataOptions
+from phenoloom.core.records import Purpose
 from phenoloom.prepare.patterns import TIMINGS
 
 
@@ -34,7 +35,7 @@ class Plan:
         return self.options.settled
 
     @property
-    def purpose(self) -> str:
+    def purpose(self) -> Purpose:
         """Which of a source's default sets of domains applies."""
         if self.options.step and not (self.predicting and self.observe):
             return "temporal"

@@ -9,10 +9,10 @@ import numpy as np
 
 from phenoloom.core.durations import DAY, YEAR
 from phenoloom.core.ragged import runs
-from phenoloom.core.records import NEVER, NO_TIME, RawCode, Records, Rows
+from phenoloom.core.records import NEVER, NO_TIME, RawCode, Records, Rows, latest_instant
 
-# A code that these match in full may end its stay. They only spare users an option: where a code
-# of another wording gives the outcome away, `design_checks` finds it in the data.
+# A code that one of these matches in full can end its stay. The list need not be complete:
+# `design_checks` finds any other wording that gives the outcome away.
 _DEATH = re.compile(
     r"((meds|patient|pt|hospital|in hospital|icu|discharged?|disposition|status|outcome) )*"
     r"(death|died|dead|deceased|expired|mortality)( (in hospital|in icu|event|flag))?"
@@ -25,10 +25,10 @@ _DISCHARGE = re.compile(
 _OF_DEATH = re.compile(r"\b(death|died|deceased|expired|autopsy|post ?mortem)\b|^(outcome|r99|798 ?[129])$")
 _OF_ANOTHER = re.compile(r"\b(family|history|fetal|foetal|intrauterine|risk|member|air|gas|volume|co2)\b")
 GRACE = DAY // 2  # results and bills still come in after a discharge
-# Of the rows of a code that means discharge, at least so many are the last of their stay or patient.
+# A code counts as a discharge only if this share of its rows are the last of their stay.
 MIN_SHARE_FINAL, MIN_ROWS_TO_JUDGE = 0.25, 5
-_SHORT_STAY = 180 * DAY
-_PLACEHOLDER_GAP = 20 * YEAR  # from a date such as 1900-01-01
+_MAX_SHORT_STAY = 180 * DAY
+_MIN_PLACEHOLDER_GAP = 20 * YEAR  # from a date such as 1900-01-01
 
 
 def _says(test: Callable[[str], object], codes: list[RawCode]) -> np.ndarray:
@@ -54,19 +54,19 @@ def mentions_of_death(codes: list[RawCode]) -> np.ndarray:
     )
 
 
-def discharge_codes(records: Records, group_of_owner: np.ndarray, n_groups: int) -> np.ndarray:
+def discharge_codes(records: Records, group_of_subject: np.ndarray, n_groups: int) -> np.ndarray:
     """Which codes record a discharge. One that stays usually outlast, as they do a wound's, does not."""
     worded = _says(_DISCHARGE.fullmatch, records.codes)
     if not worded.any():
         return worded
-    last = find_spans(records, group_of_owner, n_groups).last
+    last = find_spans(records, group_of_subject, n_groups).last
     n_rows, n_final = np.zeros((2, len(worded)), dtype=np.int64)
     for rows in records.batches:
         if rows.time is not None:
             at = np.flatnonzero(
-                worded[rows.code] & (rows.time != NO_TIME) & (group_of_owner[rows.owner] >= 0)
+                worded[rows.code] & (rows.time != NO_TIME) & (group_of_subject[rows.subject] >= 0)
             )
-            final = closing(rows)[at] + GRACE >= last[group_of_owner[rows.owner[at]]]
+            final = closing(rows)[at] + GRACE >= last[group_of_subject[rows.subject[at]]]
             n_rows += np.bincount(rows.code[at], minlength=len(worded))
             n_final += np.bincount(rows.code[at[final]], minlength=len(worded))
     return worded & ((n_rows < MIN_ROWS_TO_JUDGE) | (n_final >= MIN_SHARE_FINAL * n_rows))
@@ -83,12 +83,12 @@ class Spans:
     def mostly_short(self) -> bool:
         """Whether these are stays in hospital, not histories with years between visits."""
         lengths = (self.last - self.first)[self.first != NO_TIME]
-        n_long = int((lengths > _SHORT_STAY).sum())
+        n_long = int((lengths > _MAX_SHORT_STAY).sum())
         return 2 * n_long < len(lengths) and n_long <= max(len(lengths) // 10, 2)
 
 
 def _timed(
-    records: Records, group_of_owner: np.ndarray, codes: np.ndarray | None = None
+    records: Records, group_of_subject: np.ndarray, codes: np.ndarray | None = None
 ) -> Iterator[tuple[np.ndarray, ...]]:
     """The group, time and closing time of the rows that have a group and a time, batch by batch.
 
@@ -100,7 +100,7 @@ def _timed(
     for rows in records.batches:
         if rows.time is None:
             continue
-        group = group_of_owner[rows.owner]
+        group = group_of_subject[rows.subject]
         usable = (group >= 0) & (rows.time != NO_TIME)
         if codes is not None:
             usable &= codes[rows.code]
@@ -111,25 +111,25 @@ def _timed(
 def closing(rows: Rows) -> np.ndarray:
     """The latest that each row can have happened: a bare date lasts until midnight."""
     assert rows.time is not None and rows.dated is not None
-    return rows.time + rows.dated * (DAY - 1) if rows.dated.any() else rows.time
+    return latest_instant(rows.time, rows.dated)
 
 
 def find_spans(
-    records: Records, group_of_owner: np.ndarray, n_groups: int, codes: np.ndarray | None = None
+    records: Records, group_of_subject: np.ndarray, n_groups: int, codes: np.ndarray | None = None
 ) -> Spans:
     """The span of each group's rows, or only of those whose code is marked in `codes`."""
     first, last = np.full(n_groups, NEVER), np.full(n_groups, NO_TIME)
     if codes is None or codes.any():
-        for group, time, until in _timed(records, group_of_owner, codes):
+        for group, time, until in _timed(records, group_of_subject, codes):
             np.minimum.at(first, group, time)
             np.maximum.at(last, group, until)
     return Spans(np.where(last == NO_TIME, NO_TIME, first), last)
 
 
-def rows_after(records: Records, group_of_owner: np.ndarray, limit: np.ndarray) -> tuple[np.ndarray, ...]:
+def rows_after(records: Records, group_of_subject: np.ndarray, limit: np.ndarray) -> tuple[np.ndarray, ...]:
     """For each group: its first time from `limit` on or `NEVER`, the rows from then on, and all its rows."""
     following, (n_after, n_rows) = np.full(len(limit), NEVER), np.zeros((2, len(limit)), dtype=np.int64)
-    for group, time, _ in _timed(records, group_of_owner):
+    for group, time, _ in _timed(records, group_of_subject):
         after = time >= limit[group]
         later = group[after]
         np.minimum.at(following, later, time[after])
@@ -138,12 +138,12 @@ def rows_after(records: Records, group_of_owner: np.ndarray, limit: np.ndarray) 
     return following, n_after, n_rows
 
 
-def without_wild_times(records: Records, group_of_owner: np.ndarray, spans: Spans, gap: int) -> Spans:
+def without_wild_times(records: Records, group_of_subject: np.ndarray, spans: Spans, gap: int) -> Spans:
     """Spans without a first or last time that stands alone, more than `gap` from the next."""
     suspect = np.append(spans.last - spans.first > gap, False)
     if not suspect.any():
         return spans
-    among_suspects = np.where(suspect[group_of_owner], group_of_owner, -1)
+    among_suspects = np.where(suspect[group_of_subject], group_of_subject, -1)
     group, time, until = map(np.concatenate, zip(*_timed(records, among_suspects), strict=True))
     second, last_but_one = np.full(len(spans.first), NEVER), np.full(len(spans.first), NO_TIME)
     later, earlier = time > spans.first[group], until < spans.last[group]
@@ -151,8 +151,8 @@ def without_wild_times(records: Records, group_of_owner: np.ndarray, spans: Span
     np.maximum.at(last_but_one, group[earlier], until[earlier])
     n_later, n_rows = (np.bincount(each, minlength=len(second)) for each in (group[later], group))
     # Several rows at the first time are a real first day, unless decades follow it.
-    least = np.where(n_rows - n_later == 1, gap, max(gap, _PLACEHOLDER_GAP))
-    early = suspect[:-1] & (second - spans.first > least) & (2 * n_later > n_rows)
+    min_gap = np.where(n_rows - n_later == 1, gap, max(gap, _MIN_PLACEHOLDER_GAP))
+    early = suspect[:-1] & (second - spans.first > min_gap) & (2 * n_later > n_rows)
     first = np.where(early, second, spans.first)
     late = suspect[:-1] & (last_but_one >= first) & (spans.last - last_but_one > gap)
     return Spans(first, np.where(late, last_but_one, spans.last))

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from phenoloom.core.durations import DAY, YEAR, duration
 from phenoloom.core.errors import InputError
-from phenoloom.core.records import NEVER, NO_TIME, Anchors, Records
+from phenoloom.core.records import NEVER, NO_TIME, LabelTable, Records
 from phenoloom.prepare.columns import (
     both_ids,
     flags,
@@ -53,23 +53,23 @@ def _nothing() -> np.ndarray:
 
 @dataclass(frozen=True)
 class Stays:
-    """The units of study, and how the owners of rows lead to them.
+    """The units of study, and how the subjects of rows lead to them.
 
     `table` has the columns of `columns.TYPES`. `end` is null unless the source says when the stay ended,
-    and `last` is then the time of its last event. A row whose owner has no stay joins one by time.
+    and `last` is then the time of its last event. A row whose subject has no stay joins one by time.
     """
 
     table: pa.Table
     patient: np.ndarray  # of each stay
-    stay_of_owner: np.ndarray  # or -1
-    patient_of_owner: np.ndarray  # or -1
-    discharge_of_owner: np.ndarray  # when the stay that a row names ended, or `NO_TIME`
+    stay_of_subject: np.ndarray  # or -1
+    patient_of_subject: np.ndarray  # or -1
+    discharge_of_subject: np.ndarray  # when the stay that a row names ended, or `NO_TIME`
     # The patient, the day before the start, and the end of each stay in the source, whatever the unit.
     visits: tuple[np.ndarray, ...] = ()
     margin: int = DAY  # how far outside a stay a row still counts
     unit: str = "stay"
     wild_gap: str | None = None
-    start_of_owner: np.ndarray = field(default_factory=_nothing)  # of a row's stay, whatever its window
+    start_of_subject: np.ndarray = field(default_factory=_nothing)  # of a row's stay, whatever its window
     discharges: np.ndarray = field(default_factory=_nothing)  # whether each code records a discharge
     notes: Counter[str] = field(default_factory=Counter)  # what was settled by a rule, in all the data
 
@@ -83,15 +83,15 @@ class Stays:
 
 
 def find_stays(records: Records, plan: Plan) -> Stays:
-    options, owners = plan.options, with_sides(with_nulls(records.owners), plan)
-    stays = _in_the_source(records, owners, plan)
-    unit = options.unit or _default_unit(records, stays, owners, plan)
+    options, subjects = plan.options, with_sides(with_nulls(records.subjects), plan)
+    stays = _in_the_source(records, subjects, plan)
+    unit = options.unit or _default_unit(records, stays, subjects, plan)
     by_patient = records.index is not None and records.index.stay_id is None
     if records.clock == "stay" and (by_patient or (unit == "patient" and (plan.observe or options.step))):
         raise InputError(
             f"{records.source} has no clock that spans stays; use --first-stay, or times by stay_id"
         )
-    stays, labels = _with_patients(stays, records, owners, plan), records.outcomes
+    stays, labels = _with_patients(stays, records, subjects, plan), records.outcomes
     if by_patient and labels is records.index:
         labels = None  # each label is a window of its own
     if unit == "stay" or by_patient:
@@ -100,12 +100,12 @@ def find_stays(records: Records, plan: Plan) -> Stays:
         stays, labels = replace(stays, table=file_outcome(stays.table, labels, stays.notes)), None
     if by_patient:
         assert records.index is not None
-        whole = _timed(_merged(stays, records, owners), records, plan)
+        whole = _timed(_merged(stays, records, subjects), records, plan)
         stays = replace(
-            _at_index_times(whole, stays, records.index, plan), start_of_owner=stays.start_of_owner
+            _at_index_times(whole, stays, records.index, plan), start_of_subject=stays.start_of_subject
         )
     elif unit == "patient":
-        stays = _with_outcome(_timed(_merged(stays, records, owners), records, plan), records, plan)
+        stays = _with_outcome(_timed(_merged(stays, records, subjects), records, plan), records, plan)
     if (options.index_time or records.index) and not by_patient:
         stays = _shifted(stays, records.index, plan)
     if labels:
@@ -113,17 +113,17 @@ def find_stays(records: Records, plan: Plan) -> Stays:
     return _in_order(replace(stays, unit=unit, table=with_ages(stays.table, plan)))
 
 
-def _in_the_source(records: Records, owners: pa.Table, plan: Plan) -> Stays:
+def _in_the_source(records: Records, subjects: pa.Table, plan: Plan) -> Stays:
     """The stays that the source lists or its events imply, with what an outcome file adds to them."""
     if records.stays is None:
-        stays = _implied(owners, records)
+        stays = _implied(subjects, records)
     else:
-        stays = _declared(owners, with_sides(with_nulls(records.stays), plan))
+        stays = _declared(subjects, with_sides(with_nulls(records.stays), plan))
     table = stays.table
     if records.outcomes:
         table = with_details(with_labelled(table, records), records.outcomes, plan)
     elif records.stays is None and records.patients is None:
-        table = coded_deaths(table, stays.stay_of_owner, records, plan)
+        table = coded_deaths(table, stays.stay_of_subject, records, plan)
     return replace(stays, table=table)
 
 
@@ -133,7 +133,7 @@ def _with_outcome(stays: Stays, records: Records, plan: Plan) -> Stays:
     )
 
 
-def _declared(owners: pa.Table, table: pa.Table) -> Stays:
+def _declared(subjects: pa.Table, table: pa.Table) -> Stays:
     table = table.filter(pc.and_(table["patient_id"].is_valid(), table["stay_id"].is_valid()))
     first = positions(table["stay_id"], table["stay_id"])
     for name in ("patient_id", "start", "end", "outcome"):
@@ -141,8 +141,8 @@ def _declared(owners: pa.Table, table: pa.Table) -> Stays:
             stay_id = table["stay_id"][int(differs.argmax())]
             raise InputError(f"the stay {stay_id} is listed twice, with two values for {name}")
     table = table.take(np.unique(first))
-    stay = positions(owners["stay_id"], table["stay_id"])
-    stay = np.where(flags(pc.not_equal(pick(table["patient_id"], stay), owners["patient_id"])), -1, stay)
+    stay = positions(subjects["stay_id"], table["stay_id"])
+    stay = np.where(flags(pc.not_equal(pick(table["patient_id"], stay), subjects["patient_id"])), -1, stay)
     # An end before the start would give a negative length.
     table = put(
         table, end=pc.if_else(flags(pc.less(table["end"], table["start"])), table["start"], table["end"])
@@ -151,23 +151,23 @@ def _declared(owners: pa.Table, table: pa.Table) -> Stays:
     return Stays(table, stay[:0], stay, stay[:0], ends)
 
 
-def _implied(owners: pa.Table, records: Records) -> Stays:
+def _implied(subjects: pa.Table, records: Records) -> Stays:
     """One stay for each pair of ids and admission. A patient with neither has one; other rows join by time."""
-    admission = _admissions(owners)
-    named = flags(owners["stay_id"].is_valid()) | (admission >= 0)
-    keys = both_ids(owners["patient_id"], owners["stay_id"])
+    admission = _admissions(subjects)
+    named = flags(subjects["stay_id"].is_valid()) | (admission >= 0)
+    keys = both_ids(subjects["patient_id"], subjects["stay_id"])
     if several := bool((admission > 0).any()):
         keys = both_ids(keys, pa.array(np.maximum(admission, 0)).cast(pa.string()))
     if not named.all():
-        has_stays = positions(owners["patient_id"], owners["patient_id"].filter(named)) >= 0
+        has_stays = positions(subjects["patient_id"], subjects["patient_id"].filter(named)) >= 0
         keys = pc.if_else(named | ~has_stays, keys, None)
     stay = positions(keys, pc.unique(keys).drop_null())
     if (stay < 0).all():
         raise InputError(f"the cohort is empty: the {records.source} data has no events with a patient id")
-    table = summarise(owners, stay)
-    if (differs := flags(pc.not_equal(owners["outcome"], pick(table["outcome"], stay)))).any():
+    table = summarise(subjects, stay)
+    if (differs := flags(pc.not_equal(subjects["outcome"], pick(table["outcome"], stay)))).any():
         raise InputError(
-            f"patient {owners['patient_id'][int(differs.argmax())]} has two outcomes in one stay"
+            f"patient {subjects['patient_id'][int(differs.argmax())]} has two outcomes in one stay"
         )
     stay_id, notes = pc.coalesce(table["stay_id"], table["patient_id"]), Counter[str]()
     if several:
@@ -176,20 +176,20 @@ def _implied(owners: pa.Table, records: Records) -> Stays:
         numbered = pc.binary_join_element_wise(stay_id, pa.array(number + 1).cast(pa.string()), "#")
         stay_id = pc.if_else(number > 0, numbered, stay_id)
         notes["in the data with the id of an earlier admission: a stay of its own"] = int((number > 0).sum())
-    table = with_births(put(table, stay_id=stay_id), owners, stay, records)
-    return Stays(table, stay[:0], stay, stay[:0], np.full(len(owners), NO_TIME), notes=notes)
+    table = with_births(put(table, stay_id=stay_id), subjects, stay, records)
+    return Stays(table, stay[:0], stay, stay[:0], np.full(len(subjects), NO_TIME), notes=notes)
 
 
-def _admissions(owners: pa.Table) -> np.ndarray:
-    """Where one pair of ids has several admissions, each owner's place among them. Otherwise -1.
+def _admissions(subjects: pa.Table) -> np.ndarray:
+    """Where one pair of ids has several admissions, each subject's place among them. Otherwise -1.
 
     Times of discharge stand in where there are none of admission. A bare date is the same admission as
     a time on that day.
     """
-    time = times(owners, "start" if owners["start"].null_count < len(owners) else "end")
-    place = np.full(len(owners), -1)
+    time = times(subjects, "start" if subjects["start"].null_count < len(subjects) else "end")
+    place = np.full(len(subjects), -1)
     if len(timed := np.flatnonzero(time != NO_TIME)):
-        keys = both_ids(owners["patient_id"], owners["stay_id"])
+        keys = both_ids(subjects["patient_id"], subjects["stay_id"])
         pair = positions(keys, keys)
         timed = timed[np.lexsort((time[timed], pair[timed]))]
         pair, time = pair[timed], time[timed]
@@ -199,52 +199,59 @@ def _admissions(owners: pa.Table) -> np.ndarray:
         number = count - count[np.searchsorted(pair, pair)]
         place[timed] = np.where(np.isin(pair, pair[number > 0]), number, -1)
         # Rows with no stay id, beside others that have one, join those stays by time.
-        with_ids = owners["patient_id"].filter(owners["stay_id"].is_valid())
-        place[flags(owners["stay_id"].is_null()) & (positions(owners["patient_id"], with_ids) >= 0)] = -1
+        with_ids = subjects["patient_id"].filter(subjects["stay_id"].is_valid())
+        place[flags(subjects["stay_id"].is_null()) & (positions(subjects["patient_id"], with_ids) >= 0)] = -1
     return place
 
 
-def _default_unit(records: Records, stays: Stays, owners: pa.Table, plan: Plan) -> str:
+def _default_unit(records: Records, stays: Stays, subjects: pa.Table, plan: Plan) -> str:
     """Stays, unless the source has none, or most rows name visits that are not stays."""
     if records.stays is None:
         return "stay" if records.patients is None else "patient"
-    named = flags(owners["stay_id"].is_valid())
+    named = flags(subjects["stay_id"].is_valid())
     if plan.predicting or records.patients is None or not named.any():
         return "stay"
-    inside = sum(int((stays.stay_of_owner[rows.owner] >= 0).sum()) for rows in records.batches)
-    return "stay" if 2 * inside >= sum(len(rows.owner) for rows in records.batches) else "patient"
+    inside = sum(int((stays.stay_of_subject[rows.subject] >= 0).sum()) for rows in records.batches)
+    return "stay" if 2 * inside >= sum(len(rows.subject) for rows in records.batches) else "patient"
 
 
-def _patient_ids(stays: Stays, records: Records, owners: pa.Table) -> pa.Array:
+def _patient_ids(stays: Stays, records: Records, subjects: pa.Table) -> pa.Array:
     listed = [] if records.patients is None else with_nulls(records.patients)["patient_id"].chunks
-    chunks = [*stays.table["patient_id"].chunks, *listed, *owners["patient_id"].chunks]
+    chunks = [*stays.table["patient_id"].chunks, *listed, *subjects["patient_id"].chunks]
     return pc.unique(pa.chunked_array(chunks, pa.string())).drop_null()
 
 
-def _with_patients(stays: Stays, records: Records, owners: pa.Table, plan: Plan) -> Stays:
-    ids = _patient_ids(stays, records, owners)
+def _with_patients(stays: Stays, records: Records, subjects: pa.Table, plan: Plan) -> Stays:
+    ids = _patient_ids(stays, records, subjects)
     patient = positions(stays.table["patient_id"], ids)
-    of_owner = np.where(
-        stays.stay_of_owner >= 0, look_up(patient, stays.stay_of_owner), positions(owners["patient_id"], ids)
+    of_subject = np.where(
+        stays.stay_of_subject >= 0,
+        look_up(patient, stays.stay_of_subject),
+        positions(subjects["patient_id"], ids),
     )
     if records.clock == "stay":  # a time means nothing without its stay
-        of_owner[stays.stay_of_owner < 0] = -1
+        of_subject[stays.stay_of_subject < 0] = -1
     table = put(stays.table, aged_at=pc.if_else(stays.table["age"].is_valid(), stays.table["start"], None))
     table = with_sides(_filled(table, records, ("age", "birth", "sex", "site", "split")), plan)
     if plan.endpoint and plan.endpoint.kind == "readmission" and records.clock != "stay":
-        table = put(table, death=_deaths(table, patient, of_owner, ids, records))
+        table = put(table, death=_deaths(table, patient, of_subject, ids, records))
     discharges = np.zeros(len(records.codes), dtype=bool)
     if plan.predicting:
-        discharges = discharge_codes(records, stays.stay_of_owner, len(stays))
+        discharges = discharge_codes(records, stays.stay_of_subject, len(stays))
     opens = np.maximum(times(table, "start"), -NEVER) - DAY
     visits = (patient, opens, np.asarray(table["end"].fill_null(NEVER)))
     return replace(
-        stays, table=table, patient=patient, patient_of_owner=of_owner, visits=visits, discharges=discharges
+        stays,
+        table=table,
+        patient=patient,
+        patient_of_subject=of_subject,
+        visits=visits,
+        discharges=discharges,
     )
 
 
 def _deaths(
-    table: pa.Table, patient: np.ndarray, of_owner: np.ndarray, ids: pa.Array, records: Records
+    table: pa.Table, patient: np.ndarray, of_subject: np.ndarray, ids: pa.Array, records: Records
 ) -> np.ndarray:
     """When each stay's patient died, by the table of patients, a column or a code; or `NO_TIME`."""
     if records.patients is not None:
@@ -252,7 +259,7 @@ def _deaths(
         return look_up(
             times(patients, "end"), positions(table["patient_id"], patients["patient_id"]), NO_TIME
         )
-    death = find_spans(records, of_owner, len(ids), death_codes(records.codes)).first
+    death = find_spans(records, of_subject, len(ids), death_codes(records.codes)).first
     np.maximum.at(death, patient, times(table, "death"))
     return death[patient]
 
@@ -266,9 +273,9 @@ def _filled(table: pa.Table, records: Records, names: tuple[str, ...]) -> pa.Tab
     return put(table, **{name: pc.coalesce(table[name], pick(patients[name], rows)) for name in names})
 
 
-def _merged(stays: Stays, records: Records, owners: pa.Table) -> Stays:
+def _merged(stays: Stays, records: Records, subjects: pa.Table) -> Stays:
     """One unit a patient. Its `last` holds the end of the last stay, and its `end` a known death."""
-    ids = _patient_ids(stays, records, owners)
+    ids = _patient_ids(stays, records, subjects)
     padded = pa.concat_tables([with_nulls(stays.table), with_nulls(pa.table({"patient_id": ids}))])
     table = summarise(padded, np.concatenate([stays.patient, np.arange(len(ids))]))
     blank = pa.nulls(len(ids), pa.int64())
@@ -282,13 +289,17 @@ def _merged(stays: Stays, records: Records, owners: pa.Table) -> Stays:
         waiting = np.isin(np.arange(len(ids)), stays.patient[undecided]) & (outcome == 0)
         table = put(table, outcome=np.where(waiting, np.nan, outcome))
     return replace(
-        stays, table=table, patient=np.arange(len(ids)), stay_of_owner=stays.patient_of_owner, unit="patient"
+        stays,
+        table=table,
+        patient=np.arange(len(ids)),
+        stay_of_subject=stays.patient_of_subject,
+        unit="patient",
     )
 
 
 def _timed(stays: Stays, records: Records, plan: Plan) -> Stays:
     """With `start` and `last` filled in from the events wherever the source does not give them."""
-    table, groups = stays.table, stays.stay_of_owner
+    table, groups = stays.table, stays.stay_of_subject
     start, end, discharged = (times(table, name) for name in ("start", "end", "last"))
     declared = Spans(np.where(end == NO_TIME, NO_TIME, start), end)
     spans = find_spans(records, groups, len(stays))
@@ -328,17 +339,17 @@ def _timed(stays: Stays, records: Records, plan: Plan) -> Stays:
         brief = from_events & (last - start <= YEAR) & flags(table["age"].is_valid())
         table = put(table, aged_at=np.where(brief, start, times(table, "aged_at")))
     table = put(table, start=start, end=end, last=last, opened_by_event=pa.array(from_events))
-    return replace(stays, table=table, wild_gap=wild_gap, start_of_owner=look_up(start, groups, NO_TIME))
+    return replace(stays, table=table, wild_gap=wild_gap, start_of_subject=look_up(start, groups, NO_TIME))
 
 
 def _discharged(stays: Stays, records: Records, spans: Spans) -> Spans:
     """The first and last code of discharge that ends each stay. A stay whose events go on has not ended."""
-    left = find_spans(records, stays.stay_of_owner, len(stays), stays.discharges)
+    left = find_spans(records, stays.stay_of_subject, len(stays), stays.discharges)
     if not stays.discharges.any():
         return left
     coded = left.first != NO_TIME
     limit = np.where(left.first % DAY == 0, left.first + DAY, left.first) + GRACE
-    following = rows_after(records, stays.stay_of_owner, limit)[0]
+    following = rows_after(records, stays.stay_of_subject, limit)[0]
     final = np.where(coded & (left.last + GRACE >= spans.last), left.last, NO_TIME)
     first = np.where(coded & (following > left.first + MIN_TIME_AT_HOME), left.first, final)
     stays.notes["in the data with events after a code of discharge: not ended by it"] = int(
@@ -359,7 +370,7 @@ def _window(time: np.ndarray, closes: bool, earliest: np.ndarray, plan: Plan) ->
     return {"start": np.where(time == NO_TIME, NO_TIME, start), "index": time}
 
 
-def _shifted(stays: Stays, index: Anchors | None, plan: Plan) -> Stays:
+def _shifted(stays: Stays, index: LabelTable | None, plan: Plan) -> Stays:
     """Stays that begin at their index times: the source's own, or those of a file."""
     time = times(stays.table, "index")
     if index is not None:
@@ -369,7 +380,7 @@ def _shifted(stays: Stays, index: Anchors | None, plan: Plan) -> Stays:
     return replace(stays, table=put(stays.table, **window), margin=0)
 
 
-def _at_index_times(patients: Stays, stays: Stays, index: Anchors, plan: Plan) -> Stays:
+def _at_index_times(patients: Stays, stays: Stays, index: LabelTable, plan: Plan) -> Stays:
     """One unit for each patient and time in `index`. Its outcome is that of the stay at that time."""
     assert index.time is not None and index.patient_id is not None
     patient = positions(index.patient_id, patients.table["patient_id"])
@@ -398,7 +409,7 @@ def _at_index_times(patients: Stays, stays: Stays, index: Anchors, plan: Plan) -
         outcome = np.full(len(rows), np.nan)
         np.fmax.at(outcome, inside, stays.table["outcome"].to_numpy()[stay])
     end = times(table, "end") if index.end is None else index.end[rows]
-    if index.closes:  # the source's last word on a patient is not known at a prediction time
+    if index.closes:  # a later death or end of record is not known at a prediction time
         end = np.full(len(rows), NO_TIME)
     last = np.where(end == NO_TIME, np.maximum(times(table, "last"), time), end)
     number = np.arange(len(rows)) - np.searchsorted(patient, patient) + 1
@@ -411,7 +422,7 @@ def _at_index_times(patients: Stays, stays: Stays, index: Anchors, plan: Plan) -
         patients,
         table=table,
         patient=patient,
-        stay_of_owner=np.full(len(patients.stay_of_owner), -1),
+        stay_of_subject=np.full(len(patients.stay_of_subject), -1),
         margin=0,
     )
 
@@ -433,5 +444,5 @@ def _in_order(stays: Stays) -> Stays:
         stays,
         table=table.take(order),
         patient=stays.patient[order],
-        stay_of_owner=look_up(moved_to, stays.stay_of_owner),
+        stay_of_subject=look_up(moved_to, stays.stay_of_subject),
     )

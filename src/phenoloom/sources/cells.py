@@ -8,10 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from phenoloom.core.records import NO_TIME
-from phenoloom.sources.clock import Clock, TimeReader
-from phenoloom.sources.nulls import ID_FIELDS
-from phenoloom.sources.session import Session, literal, name, reading
+from phenoloom.sources.session import ID_FIELDS, Session, literals, name, reading
 from phenoloom.sources.stores import Table
+from phenoloom.sources.times import Clock, TimeReader
 
 
 def clean_table(
@@ -89,7 +88,7 @@ def _without_nulls(cell: str, words: Collection[str], otherwise: str) -> str:
     possible = f"strlen({cell}) <= {max(len(word.encode()) for word in ordered)}"
     if not any(word[:1].isdigit() for word in ordered):
         possible += f" AND ({cell} < '0' OR {cell} >= ':')"
-    listed = f"list_contains([{', '.join(map(literal, ordered))}], {cell})"
+    listed = f"list_contains({literals(ordered)}, {cell})"
     return f"CASE WHEN {possible} AND {listed} THEN NULL ELSE {otherwise} END"
 
 

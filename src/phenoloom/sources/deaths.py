@@ -25,7 +25,7 @@ class Deaths:
 
     def first(self, patient_id: pa.Array, times: np.ndarray) -> np.ndarray:
         """For each patient, the least of these deaths' `times`, or `NEVER`."""
-        return _least(patient_id, self.patient_id, times)
+        return _earliest(patient_id, self.patient_id, times)
 
     def lists(self, patient_id: pa.Array) -> np.ndarray:
         return np.asarray(pc.is_in(patient_id, self.patient_id))
@@ -64,14 +64,14 @@ def stay_mortality(stays: pa.Table, is_open: np.ndarray, deaths: Deaths) -> tupl
     until = np.where(ended, end, start)
     inside = dated & (start != NO_TIME) & np.where(alive, died <= until, died // DAY <= until // DAY)
     too_late = after_death(stays, deaths)
-    first_start = _least(patient, patient, np.where(flagged, start, NO_TIME))
-    first_end = _least(patient, patient, np.where(flagged & (start == first_start), until, NO_TIME))
+    first_start = _earliest(patient, patient, np.where(flagged, start, NO_TIME))
+    first_end = _earliest(patient, patient, np.where(flagged & (start == first_start), until, NO_TIME))
     second = (start > first_start) & (start >= first_end)
 
     survived = alive | (deaths.shows_survival & (dated | ~deaths.lists(patient)))
     unplaced = np.zeros(len(stays), dtype=bool)
     if not ended.any():  # the source has no ends, so a stay without one need not be open
-        came_again = -_least(patient, patient, -np.maximum(start, -NEVER)) > start
+        came_again = -_earliest(patient, patient, -np.maximum(start, -NEVER)) > start
         unplaced = dated & ~came_again & (died - np.maximum(start, -NEVER) <= MAX_STAY)
     running = is_open | (~ended & ended.any())
 
@@ -107,7 +107,7 @@ def patient_deaths(patient_id: pa.Array, stays: pa.Table | None, deaths: Deaths)
     return outcome
 
 
-def _least(wanted: pa.Array, ids: pa.Array, times: np.ndarray) -> np.ndarray:
+def _earliest(wanted: pa.Array, ids: pa.Array, times: np.ndarray) -> np.ndarray:
     """For each wanted id, the least of the times that `ids` has for it, or `NEVER`."""
     least, timed = np.full(len(ids) + 1, NEVER), times != NO_TIME
     np.minimum.at(least, np.asarray(pc.index_in(ids, ids))[timed], times[timed])

@@ -4,16 +4,17 @@ import re
 import unicodedata
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from phenoloom.core.errors import InputError
 from phenoloom.core.options import DataOptions
-from phenoloom.core.records import Anchors, RawCode, Records
+from phenoloom.core.records import NO_TIME, LabelTable, RawCode, Records, Rows
 from phenoloom.core.vocabulary import DRUG_DOMAINS
-from phenoloom.sources.domains import ONE_DOMAIN, joined_domains
 from phenoloom.sources.scan import EMPTY_ROW, Scanner, closing_time
 from phenoloom.sources.session import literal, name, plain_name, reading
 from phenoloom.sources.side_tables import (
@@ -64,6 +65,8 @@ _FIELDS = {
 _OF_THE_STAY = ("admitted", "discharged", "birth", "death", "age", "sex", "site", "split", "outcome")
 _IDS, _TIMES = ("patient_id", "stay_id", "code"), ("time", "end_time", "recorded_time")
 _NO_CODE = RawCode("", "", "", "no code", "", "")  # holds the place of a row that only bears an outcome
+ONE_DOMAIN = "event"
+MIN_SHARE = 0.5  # of one file's rows, patients or time, to be in common with another's
 
 
 @dataclass(frozen=True)
@@ -88,17 +91,17 @@ def read_event_tables(scanner: Scanner, store: Store, options: DataOptions) -> R
     by_file = len({each.entry.family for each in tables}) > 1
     plans = [(each, _fields(each, outcome, by_file)) for each in tables]
     attributes = [key for key in _OF_THE_STAY if any(key in fields for _, fields in plans)]
-    scanner.owner_fields += tuple(attributes)
+    scanner.subject_fields += tuple(attributes)
     for each, fields in plans:
         table = store.read(each.entry, expected)
         named = [column for column in chosen_columns(options).get("code", ()) if column in table.columns]
         for column in named or [each.columns["code"]]:
             _scan(scanner, table, fields | {"code": name(column)}, each.columns | {"code": column})
-    owners = scanner.owners()
+    subjects = scanner.subjects()
     # A name that the user or a saved model gives for a domain stays a domain.
     given = {domain.casefold() for domain in (*options.domains, *options.group)}
     files = {_domain(each.entry.family) for each in tables if by_file and "domain" not in each.columns}
-    codes = _recoded(scanner, joined_domains(list(scanner.codes), scanner.batches, owners, files - given))
+    codes = _recoded(scanner, joined_domains(list(scanner.codes), scanner.batches, subjects, files - given))
     if not codes:
         raise InputError(f"{store.place} has no rows with a patient_id and a code")
 
@@ -109,7 +112,7 @@ def read_event_tables(scanner: Scanner, store: Store, options: DataOptions) -> R
     return Records(
         source="event table",
         clock=scanner.clock.kind,
-        owners=_typed(scanner, owners, store.place, outcome, options) if attributes else owners,
+        subjects=_typed(scanner, subjects, store.place, outcome, options) if attributes else subjects,
         codes=codes,
         batches=scanner.batches,
         dropped=scanner.dropped,
@@ -131,7 +134,7 @@ def _outcome_columns(options: DataOptions) -> list[str]:
 
 def _outcomes_beside(
     scanner: Scanner, store: Store, others: list[_Found], options: DataOptions, expected: Collection[str]
-) -> Anchors | None:
+) -> LabelTable | None:
     """The outcomes of the one table without codes, such as a table of people, that has their column."""
     endpoint = options.endpoint
     if endpoint is None or endpoint.file or not endpoint.name:
@@ -186,7 +189,7 @@ def _scan(scanner: Scanner, table: Table, fields: dict[str, str], columns: Mappi
 
 
 def _recoded(scanner: Scanner, domains: Mapping[str, str]) -> list[RawCode]:
-    """The codes in their final `domains`. Rows with no code have left their owners, and are now dropped."""
+    """The codes in their final `domains`. Rows with no code have left their subjects, and are now dropped."""
     if not domains and _NO_CODE not in scanner.codes:
         return list(scanner.codes)
     codes: dict[RawCode, int] = {}
@@ -282,14 +285,14 @@ def _judge(columns: Mapping[str, str], labelled: bool) -> Callable[[RawCode, str
 
 
 def _typed(
-    scanner: Scanner, owners: pa.Table, place: str, outcome: str | None, options: DataOptions
+    scanner: Scanner, subjects: pa.Table, place: str, outcome: str | None, options: DataOptions
 ) -> pa.Table:
     """The columns that describe a stay, which were gathered as text."""
     renamed = {"admitted": "start", "discharged": "end"}
-    fields = {renamed.get(key, key): name(key) for key in owners.column_names}
+    fields = {renamed.get(key, key): name(key) for key in subjects.column_names}
     if "age" in fields:
         fields["age"] = years("age")
-    table = Table(f"the stays of {place}", f"SELECT * FROM {scanner.session.register(owners)}", [])
+    table = Table(f"the stays of {place}", f"SELECT * FROM {scanner.session.register(subjects)}", [])
     typed = scanner.small_table(table, fields, ("start", "end", "birth", "death"))
     columns = dict(zip(typed.column_names, typed.columns, strict=True))
     columns |= {key: closing_time(typed, key) for key in ("end", "death") if key in fields}
@@ -298,3 +301,72 @@ def _typed(
             typed["outcome"].combine_chunks(), lambda _: place, outcome, options
         )
     return pa.table(columns)
+
+
+@dataclass
+class _Contents:
+    rows_by_code: dict[str, int]
+    patients: np.ndarray
+    period: tuple[float, float] | None  # without the earliest and the latest twentieth of the rows
+
+
+def joined_domains(
+    codes: list[RawCode], batches: list[Rows], subjects: pa.Table, names: Collection[str]
+) -> dict[str, str]:
+    """The domain for each of these `names` of files that shares its codes with another.
+
+    Plain numbers are shared by chance, as 3893 is by a diagnosis and a procedure. Files of those are one
+    table only if they also divide the patients or the time between them.
+    """
+    if len(names) < 2:
+        return {}
+    texts = {name: {raw.code for raw in codes if raw.domain == name} for name in sorted(names)}
+    pairs = [(one, other) for one, other in combinations(texts, 2) if texts[one] & texts[other]]
+    contents = {
+        name: _contents(name, codes, batches, subjects) for name in {each for pair in pairs for each in pair}
+    }
+    tables = {name: frozenset([name]) for name in texts}
+    for one, other in pairs:
+        if tables[one] != tables[other] and _belong_together(contents[one], contents[other]):
+            both = tables[one] | tables[other]
+            tables |= dict.fromkeys(both, both)
+    found = {raw.domain for raw in codes}
+    joined: dict[str, str] = {}
+    for table in sorted({each for each in tables.values() if len(each) > 1}, key=min):
+        words = [word for word in min(table).split("_") if all(word in name.split("_") for name in table)]
+        name = ONE_DOMAIN if found <= table else "_".join(words)
+        taken = (found - table) | set(joined.values())
+        joined |= dict.fromkeys(table, name if name and name not in taken else min(table))
+    return joined
+
+
+def _contents(name: str, codes: list[RawCode], batches: list[Rows], subjects: pa.Table) -> _Contents:
+    own = np.array([raw.domain == name for raw in codes])
+    batches = [rows for rows in batches if len(rows.code) and own[rows.code[0]]]  # each is from one file
+    counts = sum(
+        (np.bincount(rows.code, minlength=len(codes)) for rows in batches), np.zeros(len(codes), int)
+    )
+    rows_by_code: dict[str, int] = {}
+    for i in np.flatnonzero(own):
+        rows_by_code[codes[i].code] = rows_by_code.get(codes[i].code, 0) + int(counts[i])
+    patient = pc.index_in(subjects["patient_id"], subjects["patient_id"]).to_numpy()
+    present = np.zeros(len(subjects), dtype=bool)
+    for rows in batches:
+        present[patient[rows.subject]] = True
+    times = [rows.time[rows.time != NO_TIME] for rows in batches if rows.time is not None]
+    period = np.percentile(np.concatenate(times), [5, 95]) if sum(map(len, times)) else None
+    return _Contents(rows_by_code, present, None if period is None else (period[0], period[1]))
+
+
+def _belong_together(one: _Contents, other: _Contents) -> bool:
+    shared = one.rows_by_code.keys() & other.rows_by_code.keys()
+    smaller = min(one, other, key=lambda each: len(each.rows_by_code)).rows_by_code
+    if sum(smaller[code] for code in shared) <= MIN_SHARE * sum(smaller.values()):
+        return False
+    if not all(code.replace(".", "").isdigit() for code in shared):
+        return True
+    if (one.patients & other.patients).sum() < MIN_SHARE * min(one.patients.sum(), other.patients.sum()):
+        return True
+    if one.period is None or other.period is None:
+        return False
+    return min(one.period[1], other.period[1]) < max(one.period[0], other.period[0])

@@ -10,15 +10,13 @@ from typing import Any
 
 from phenoloom.core.errors import InputError, OutcomeAbsent
 from phenoloom.core.options import DataOptions
-from phenoloom.core.records import Records
-from phenoloom.sources.clock import Clock
+from phenoloom.core.records import Purpose, Records
 from phenoloom.sources.databases import DATABASE_FILES, database_file_store, database_store, is_url
-from phenoloom.sources.described import DescribedSource
-from phenoloom.sources.description import BUILT_IN, Description, built_in, load_description
-from phenoloom.sources.domains import ONE_DOMAIN
-from phenoloom.sources.event_table import read_event_tables
+from phenoloom.sources.event_table import ONE_DOMAIN, read_event_tables
 from phenoloom.sources.files import file_store
+from phenoloom.sources.reader import DescribedSource
 from phenoloom.sources.scan import Progress, Scanner
+from phenoloom.sources.schema import BUILT_IN, Description, built_in, load_description
 from phenoloom.sources.session import Session, plain_name, read_in_session
 from phenoloom.sources.side_tables import (
     DETAIL_NAMES,
@@ -28,17 +26,15 @@ from phenoloom.sources.side_tables import (
     read_outcomes,
 )
 from phenoloom.sources.stores import Store, frame_store
+from phenoloom.sources.times import Clock
 
 _GROUPING = re.compile(r"[a-z0-9-]+|(prefix|ancestor):.*", re.IGNORECASE)
 
 
 def open_records(
-    data: Any, options: DataOptions, purpose: str, progress: Progress | None = None
+    data: Any, options: DataOptions, purpose: Purpose, progress: Progress | None = None
 ) -> AbstractContextManager[Records]:
-    """The records of a path, URL or frame. Their `ancestors` can be called until the context ends.
-
-    `purpose` picks a source's default domains: "stay", "window" or "temporal".
-    """
+    """The records of a path, URL or frame. Their `ancestors` can be called until the context ends."""
     if options.date_order not in (None, "dmy", "mdy"):
         raise InputError(f"--date-order takes dmy or mdy, not {options.date_order!r}")
     read = partial(_read, data=data, options=options, purpose=purpose, progress=progress)
@@ -50,7 +46,7 @@ def _read(
     stack: ExitStack,
     data: Any,
     options: DataOptions,
-    purpose: str,
+    purpose: Purpose,
     progress: Progress | None,
 ) -> Records:
     store = open_store(session, data, stack)
@@ -58,8 +54,8 @@ def _read(
     if description and description.title == "MEDS" and options.settled and not options.learnt.code_systems:
         # Models of format 1 have all codes without "//" in one domain, and score by the reading of their day.
         description = built_in("meds-format1") if ONE_DOMAIN in options.domains else description
-    own = description.sections if description else {}
-    clock = Clock.of(own.get("time_unit") or options.time_unit, options.date_order, own.get("clock"))
+    unit, kind = (description.time_unit, description.clock) if description else (None, None)
+    clock = Clock.of(unit or options.time_unit, options.date_order, kind)
     scanner = Scanner(session, clock, progress=progress)
     source = DescribedSource(scanner, store, description) if description else None
     endpoint = options.endpoint
@@ -154,7 +150,7 @@ def recognise(store: Store, source: str | None) -> Description | None:
         return fitting[0]
     for description in descriptions:
         everyday = {"medication", "diagnosis", "treatment", "prescriptions", "lab", "patient", "data"}
-        own = {entry["from"] for entry in description.events if store.find(entry["from"])} - everyday
+        own = {entry.source for entry in description.events if store.find(entry.source)} - everyday
         if own:
             raise InputError(
                 f"{store.place} looks like {description.title.removesuffix('-III')}, but it has no "
@@ -164,7 +160,7 @@ def recognise(store: Store, source: str | None) -> Description | None:
 
 
 def _lacking(store: Store, description: Description) -> str:
-    for table, columns in description.section("recognise").items():
+    for table, columns in description.recognise.items():
         if not (entries := store.find(table)):
             return f"table {table}"
         found = entries[0].peek(description.words).columns

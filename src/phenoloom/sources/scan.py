@@ -1,4 +1,4 @@
-"""The one reader: one pass over each table leaves numbers for rows and text for distinct values."""
+"""Scan each table once. Rows become arrays of numbers, and only distinct ids and codes stay text."""
 
 import re
 from collections import Counter
@@ -10,21 +10,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from phenoloom.core.durations import DAY
 from phenoloom.core.errors import InputError
 from phenoloom.core.limits import MAX_CODES_READ
 from phenoloom.core.ragged import offsets_of, take_rows
-from phenoloom.core.records import NEVER, NO_TIME, RawCode, Rows
+from phenoloom.core.records import NEVER, NO_TIME, RawCode, Rows, latest_instant
 from phenoloom.sources.cells import clean_field, clean_table, trimmed
-from phenoloom.sources.clock import Clock, TimeReader
 from phenoloom.sources.distinct import JOINT, at_least, coded_ahead, runs_of_rows
-from phenoloom.sources.nulls import NullWords
-from phenoloom.sources.session import Session, name, reading
+from phenoloom.sources.session import NullWords, Session, name, reading
 from phenoloom.sources.stores import Table
+from phenoloom.sources.times import Clock, TimeReader
 
 BATCH_ROWS = 100_000
 EMPTY_ROW = "empty"  # a reason to drop that is not counted, since such a line is no row
-_OWNERS_HELD = 2_000_000  # before those of several batches are merged
+_MAX_SUBJECTS_HELD = 2_000_000  # before those of several batches are merged
 _CODE_FIELDS = ("drop", "timing", "domain", "system", "code", "label")
 # Where one is a mere word, it need not be read with each row.
 _CONSTANT_FIELDS = ("timing", "domain", "system")
@@ -40,16 +38,16 @@ Judge = Callable[[RawCode, str], tuple[RawCode, str]]
 
 @dataclass
 class Scanner:
-    """Gathers the event rows of a source. `owner_fields` are the fields that say whose row it is."""
+    """Gathers the event rows of a source. `subject_fields` are the fields that say whose row it is."""
 
     session: Session
     clock: Clock
-    owner_fields: tuple[str, ...] = ("patient_id", "stay_id")
+    subject_fields: tuple[str, ...] = ("patient_id", "stay_id")
     progress: Progress | None = None
     codes: dict[RawCode, int] = field(default_factory=dict)
     batches: list[Rows] = field(default_factory=list)
     dropped: Counter[str] = field(default_factory=Counter)
-    _owners: pa.Array = field(default_factory=lambda: pa.array([], pa.large_string()))
+    _subjects: pa.Array = field(default_factory=lambda: pa.array([], pa.large_string()))
     _unmerged: list[tuple[Rows, pa.Array]] = field(default_factory=list)
 
     def clean(self, table: Table, **columns: Collection[str]) -> Table:
@@ -77,7 +75,7 @@ class Scanner:
         }
         code_fields = [key for key in _CODE_FIELDS if key in fields and key not in constants]
         time_fields = [key for key in fields if fallbacks.get(key, key) in _TIME_FIELDS]
-        keys = [*code_fields, *(key for key in self.owner_fields if key in fields)]
+        keys = [*code_fields, *(key for key in self.subject_fields if key in fields)]
         verdicts = _Verdicts(judge, code_fields, constants, self.codes, self.session.nulls)
         first, rows_before = len(self.batches), 0
         timed = []
@@ -86,17 +84,19 @@ class Scanner:
             for batch, indices, distinct in coded_ahead(at_least(batches, BATCH_ROWS), code_fields):
                 code = self._positions(indices, distinct, verdicts, table)
                 kept = np.flatnonzero(code >= 0) if code.min() < 0 else None
-                owner, owners = self._owners_of(batch, kept)
-                rows = Rows(owner, code if kept is None else code[kept])
+                subject, subjects = self._subjects_of(batch, kept)
+                rows = Rows(subject, code if kept is None else code[kept])
                 read = {key: times.read(batch, key, rows_before, kept) for key in time_fields}
                 timed.append((rows, read))
                 rows.time, rows.dated = read.get("time", (None, None))
                 rows.end, rows.end_dated = read.get("end", (None, None))
                 rows.known, rows.cancelled = (read.get(key, (None,))[0] for key in ("known", "cancelled"))
                 self.batches.append(rows)
-                self._unmerged.append((rows, owners))
-                if sum(len(own) for _, own in self._unmerged) > max(_OWNERS_HELD, 2 * len(self._owners)):
-                    self._merge_owners()
+                self._unmerged.append((rows, subjects))
+                if sum(len(own) for _, own in self._unmerged) > max(
+                    _MAX_SUBJECTS_HELD, 2 * len(self._subjects)
+                ):
+                    self._merge_subjects()
                 rows_before += len(batch)
                 if self.progress:
                     share = min(max(self.session.db.query_progress() / 100, 0), 1)
@@ -106,7 +106,7 @@ class Scanner:
         for rows, read in timed:
             _fall_back(read, fallbacks)
             for values, dated in (read[key] for key in ("known", "cancelled") if key in read):
-                values[dated] += DAY - 1  # at some time of that day, so surely only by its end
+                values[:] = latest_instant(values, dated)
             if open_ended and rows.end is not None:
                 rows.end[rows.end == NO_TIME] = NEVER
         if implied:
@@ -148,42 +148,42 @@ class Scanner:
             columns |= {key: pa.array(values), f"{key}_dated": pa.array(dated)}
         return pa.table(columns)
 
-    def owners(self) -> pa.Table:
-        """The distinct owners. From here on, each row's `owner` is a position in this table."""
-        self._merge_owners()
-        parts = pc.split_pattern(self._owners.cast(pa.string()), JOINT)
-        if pc.any(pc.not_equal(pc.list_value_length(parts), len(self.owner_fields))).as_py():
+    def subjects(self) -> pa.Table:
+        """The distinct subjects. From here on, each row's `subject` is a position in this table."""
+        self._merge_subjects()
+        parts = pc.split_pattern(self._subjects.cast(pa.string()), JOINT)
+        if pc.any(pc.not_equal(pc.list_value_length(parts), len(self.subject_fields))).as_py():
             raise InputError("an id holds the control character U+001F; check the separator and the encoding")
-        given = {key: pc.list_element(parts, i) for i, key in enumerate(self.owner_fields)}
+        given = {key: pc.list_element(parts, i) for i, key in enumerate(self.subject_fields)}
         with reading("the events"):
-            owners = pa.table({key: clean_field(self.session, key, cells) for key, cells in given.items()})
-        nobody = pc.and_(pc.equal(owners["patient_id"], ""), pc.not_equal(trimmed(given["patient_id"]), ""))
-        return self._without(owners, nobody.to_numpy()) if pc.any(nobody).as_py() else owners
+            subjects = pa.table({key: clean_field(self.session, key, cells) for key, cells in given.items()})
+        nobody = pc.and_(pc.equal(subjects["patient_id"], ""), pc.not_equal(trimmed(given["patient_id"]), ""))
+        return self._without(subjects, nobody.to_numpy()) if pc.any(nobody).as_py() else subjects
 
-    def _without(self, owners: pa.Table, nobody: np.ndarray) -> pa.Table:
-        """Drop the owners whose patient id was a word for no value, and count their rows."""
+    def _without(self, subjects: pa.Table, nobody: np.ndarray) -> pa.Table:
+        """Drop the subjects whose patient id was a word for no value, and count their rows."""
         position = np.cumsum(~nobody, dtype=np.int32) - 1
         for rows in self.batches:
-            kept = ~nobody[rows.owner]
+            kept = ~nobody[rows.subject]
             self.dropped["no patient id"] += int((~kept).sum())
             rows.keep(kept)
-            rows.owner = position[rows.owner]
-        return owners.filter(~nobody)
+            rows.subject = position[rows.subject]
+        return subjects.filter(~nobody)
 
-    def _owners_of(self, batch: pa.RecordBatch, kept: np.ndarray | None) -> tuple[np.ndarray, pa.Array]:
+    def _subjects_of(self, batch: pa.RecordBatch, kept: np.ndarray | None) -> tuple[np.ndarray, pa.Array]:
         blank = pa.nulls(len(batch), pa.int8())
-        columns = [batch[key] if key in batch.column_names else blank for key in self.owner_fields]
+        columns = [batch[key] if key in batch.column_names else blank for key in self.subject_fields]
         return runs_of_rows(columns if kept is None else [column.take(kept) for column in columns])
 
-    def _merge_owners(self) -> None:
-        """Number the owners of the latest batches as one. Those merged before keep their numbers."""
+    def _merge_subjects(self) -> None:
+        """Number the subjects of the latest batches as one. Those merged before keep their numbers."""
         added = [own.cast(pa.large_string()) for _, own in self._unmerged]
-        distinct, done = pa.concat_arrays([self._owners, *added]).dictionary_encode(), len(self._owners)
+        distinct, done = pa.concat_arrays([self._subjects, *added]).dictionary_encode(), len(self._subjects)
         positions = distinct.indices.to_numpy()
         for rows, own in self._unmerged:
-            rows.owner = positions[done : done + len(own)][rows.owner]
+            rows.subject = positions[done : done + len(own)][rows.subject]
             done += len(own)
-        self._owners, self._unmerged = distinct.dictionary, []
+        self._subjects, self._unmerged = distinct.dictionary, []
 
     def _stream(
         self, table: Table, fields: Mapping[str, str], keys: list[str], time_fields: list[str]
@@ -270,4 +270,4 @@ def _fall_back(read: dict[str, tuple[np.ndarray, np.ndarray]], fallbacks: Mappin
 
 def closing_time(table: pa.Table, column: str) -> np.ndarray:
     """A time field of `Scanner.small_table` as an end: a bare date means the end of that day."""
-    return table[column].to_numpy() + table[f"{column}_dated"].to_numpy() * (DAY - 1)
+    return latest_instant(table[column].to_numpy(), table[f"{column}_dated"].to_numpy())

@@ -1,10 +1,11 @@
-"""A DuckDB connection that works offline and keeps its scratch files private."""
+"""A DuckDB connection that works offline, and the rules for blanks, ids and flags that all tables share."""
 
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 from tempfile import gettempdir
@@ -14,10 +15,33 @@ import duckdb
 
 from phenoloom.core.errors import InputError
 from phenoloom.core.scratch import remove_abandoned, scratch_folder
-from phenoloom.sources.nulls import NullWords
 
-# whole_id: pandas writes the id 123 as 123.0 and R writes 100000 as 1e+05, but a spreadsheet's 1.23457E+11 and
-# a float past 2^53 have lost digits. Digits that no float can hold were never one.
+# How databases write a null. No code or id is spelt so.
+_DATABASE_NULLS = ("", "NULL", "\\N")
+# How R, pandas, SAS and spreadsheets write one. These can also be codes: NA is sodium.
+_OTHER_NULLS = (
+    "NA",
+    "N/A",
+    "n/a",
+    "#N/A",
+    "<NA>",
+    "NaN",
+    "nan",
+    "NaT",
+    "None",
+    "null",
+    "Null",
+    "(null)",
+    ".",
+)
+# In a column of times or flags, where no code can be meant, these too are blank. All are in lower case.
+BLANKS = (*sorted({word.lower() for word in (*_DATABASE_NULLS, *_OTHER_NULLS)}), "-", "?", "unknown")
+YES, NO = ("1", "yes", "y", "true", "t"), ("0", "no", "n", "false", "f")
+ID_FIELDS = ("patient_id", "stay_id")
+_VERBATIM_FIELDS = ("patient_id", "code", "group")
+NUMBER = r"[-+]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?"
+# whole_id restores an id that was written as a float: pandas' 123.0, or R's 1e+05. It refuses one that has
+# lost digits: a spreadsheet's 1.23457E+11, or a float past 2^53. More digits than a float holds are kept.
 _MACROS = """
 CREATE MACRO num(x) AS CASE WHEN x IN ('', ' ', 'NA') THEN NULL ELSE x::DOUBLE END;
 CREATE MACRO whole(x) AS regexp_replace(trim(x), '\\.0+$', '');
@@ -30,13 +54,34 @@ CREATE MACRO whole_id(x) AS CASE
         THEN replace(x, ',', '.')::DOUBLE::BIGINT::VARCHAR
     WHEN NOT contains(x, '+') AND replace(x, ',', '.')::DOUBLE::HUGEINT::VARCHAR <> whole(x) THEN whole(x)
     ELSE error('the id ' || x || ' has been rounded, as by a spreadsheet; export the ids again as text') END;
-CREATE MACRO yes(x) AS CASE WHEN lower(trim(x)) IN ('t', 'true', 'y', 'yes') THEN true
-    WHEN lower(trim(x)) IN ('f', 'false', 'n', 'no') THEN false
-    WHEN x IS NULL OR lower(trim(x)) IN ('', 'na', 'n/a', 'nan', 'null') THEN NULL
+CREATE MACRO yes(x) AS CASE WHEN list_contains({yes}, lower(trim(x))) THEN true
+    WHEN list_contains({no}, lower(trim(x))) THEN false
+    WHEN x IS NULL OR list_contains({blanks}, lower(trim(x))) THEN NULL
     WHEN try_cast(replace(x, ',', '.') AS DOUBLE) IN (0, 1) THEN try_cast(replace(x, ',', '.') AS DOUBLE) = 1
     ELSE error('the flag ' || x || ' is not 0/1, yes/no, true/false or blank') END;
 """
 _Result = TypeVar("_Result")
+
+
+@dataclass(frozen=True)
+class NullWords:
+    """The cells that mean no value. `added` are the user's own."""
+
+    added: Collection[str] = ()
+
+    @cached_property
+    def numbers(self) -> list[float]:
+        return [float(word.replace(",", ".")) for word in self.added if re.fullmatch(NUMBER, word)]
+
+    def of_column(self, *, verbatim: bool = False, is_id: bool = False) -> frozenset[str]:
+        """A number such as 999 can stand for no value, but never in place of an id."""
+        words = [word for word in self.added if not re.fullmatch(NUMBER, word)]
+        if not is_id:
+            words += [*self.added, *(f"{number}" for number in self.numbers)]
+        return frozenset((*_DATABASE_NULLS, *words, *(() if verbatim else _OTHER_NULLS)))
+
+    def of_field(self, field: str) -> frozenset[str]:
+        return self.of_column(verbatim=field in _VERBATIM_FIELDS, is_id=field in ID_FIELDS)
 
 
 class MalformedTextError(InputError):
@@ -51,6 +96,11 @@ def name(text: str) -> str:
 def literal(text: object) -> str:
     """`text` as an SQL string."""
     return "'" + str(text).replace("'", "''") + "'"
+
+
+def literals(texts: Iterable[object]) -> str:
+    """`texts` as an SQL list of strings."""
+    return f"[{', '.join(map(literal, texts))}]"
 
 
 def plain_name(text: str) -> str:
@@ -114,7 +164,8 @@ def open_session(
             db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = true")
             db.execute("SET enable_progress_bar_print = false; SET progress_bar_time = 0")
             db.execute("SET streaming_buffer_size = '64MB'")  # DuckDB reads ahead while a batch is coded
-            db.execute(_MACROS)
+            words = {"yes": YES, "no": NO, "blanks": BLANKS}
+            db.execute(_MACROS.format_map({key: literals(own) for key, own in words.items()}))
             session = Session(db, scratch, encoding, NullWords([word.strip() for word in missing]), careful)
             try:
                 yield session

@@ -12,11 +12,10 @@ import pyarrow.compute as pc
 from phenoloom.core.endpoint import Endpoint
 from phenoloom.core.errors import InputError
 from phenoloom.core.options import DataOptions
-from phenoloom.core.records import NO_TIME, Anchors
-from phenoloom.sources.clock import BLANKS
+from phenoloom.core.records import NO_TIME, LabelTable
 from phenoloom.sources.files import file_store
 from phenoloom.sources.scan import Scanner, closing_time
-from phenoloom.sources.session import name, plain_name
+from phenoloom.sources.session import BLANKS, NO, YES, name, plain_name
 from phenoloom.sources.stores import Table
 
 ID_NAMES = {
@@ -57,8 +56,8 @@ _OUTCOME_NAMES = {**ID_NAMES, "outcome": ("boolean_value", "label"), "prediction
 _INDEX_NAMES = {**ID_NAMES, "prediction_time": (), "index_time": ("index_date", "time", *TIME_NAMES)}
 _MAP_NAMES = {"code": (), "group": ()}
 _OUTCOMES = {
-    **dict.fromkeys(("1", "yes", "y", "true", "t", "dead", "died", "deceased", "expired"), 1.0),
-    **dict.fromkeys(("0", "no", "n", "false", "f", "alive", "survived", "living"), 0.0),
+    **dict.fromkeys((*YES, "dead", "died", "deceased", "expired"), 1.0),
+    **dict.fromkeys((*NO, "alive", "survived", "living"), 0.0),
     **dict.fromkeys(BLANKS, np.nan),
 }
 
@@ -132,7 +131,7 @@ def outcome_values(
 
 def read_outcomes(
     scanner: Scanner, endpoint: Endpoint, options: DataOptions, table: Table | None = None
-) -> Anchors:
+) -> LabelTable:
     """The file of `endpoint`, or a `table` that lies beside the events.
 
     With a `prediction_time` column, as MEDS labels have, each row is a window's end.
@@ -149,10 +148,10 @@ def read_outcomes(
         raise InputError(
             f"{table.place} has no column outcome; name the one to use with --columns outcome=NAME"
         )
-    return _anchors(scanner, table, columns, "prediction_time", options)
+    return _label_table(scanner, table, columns, "prediction_time", options)
 
 
-def read_index_times(scanner: Scanner, path: str, options: DataOptions) -> Anchors:
+def read_index_times(scanner: Scanner, path: str, options: DataOptions) -> LabelTable:
     """A file of the times at which windows open, or with `prediction_time`, at which they close."""
     table = _only_table(scanner, path, expected_columns(_INDEX_NAMES, options), "index time")
     columns = _with_ids(table, _INDEX_NAMES, options)
@@ -160,7 +159,7 @@ def read_index_times(scanner: Scanner, path: str, options: DataOptions) -> Ancho
         columns.pop("index_time", None)
     elif "index_time" not in columns:
         raise InputError(f"{table.place} has no column index_time")
-    return _anchors(
+    return _label_table(
         scanner, table, columns, "prediction_time" if "prediction_time" in columns else "index_time", options
     )
 
@@ -202,9 +201,9 @@ def _with_ids(table: Table, wanted: Mapping[str, Collection[str]], options: Data
     return columns
 
 
-def _anchors(
+def _label_table(
     scanner: Scanner, table: Table, columns: Mapping[str, str], time: str, options: DataOptions
-) -> Anchors:
+) -> LabelTable:
     fields = {key: name(column) for key, column in columns.items()}
     ids = [key for key in ID_NAMES if key in columns]
     # Blank out a header that is there again, where files were joined.
@@ -214,7 +213,7 @@ def _anchors(
         fields["age"] = years(f"({fields['age']})::VARCHAR")
     rows = scanner.small_table(table, fields, (time, "discharge_time"))
     patient_id, stay_id = (rows[key].combine_chunks() if key in ids else None for key in ID_NAMES)
-    anchors = Anchors(table.place, patient_id, stay_id)
+    labels = LabelTable(table.place, patient_id, stay_id)
     if "outcome" in columns:
         file = options.endpoint and options.endpoint.file
         prefix = f"{file}:{columns['outcome']}" if file else columns["outcome"]
@@ -222,11 +221,11 @@ def _anchors(
         details = {key: rows[key] for key in DETAIL_NAMES if key in columns}
         if details.pop("discharge_time", None) is not None:
             details["end"] = closing_time(rows, "discharge_time")
-        anchors = replace(anchors, outcome=outcome, details=pa.table(details) if details else None)
+        labels = replace(labels, outcome=outcome, details=pa.table(details) if details else None)
     if time not in columns:
-        return anchors
+        return labels
     times = closing_time(rows, time) if time == "prediction_time" else rows[time].to_numpy()
     lacking = (times == NO_TIME) & pc.not_equal(rows[ids[0]], "").to_numpy()
     if lacking.any() and time == "prediction_time":
         raise InputError(f"{table.row(int(np.argmax(lacking)) + 1)} has no {time}")
-    return replace(anchors, time=times, closes=time == "prediction_time")
+    return replace(labels, time=times, closes=time == "prediction_time")

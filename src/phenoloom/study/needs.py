@@ -31,7 +31,7 @@ def parts_to_read(model: StudyModel, data: Any, settings: Settings) -> tuple[str
         with open_session(settings.encoding) as session, ExitStack() as stack:
             description = recognise(open_store(session, data, stack), settings.source)
         entries = description.events if description else []
-    named = {entry.get("name", entry["domain"]) for entry in entries if "domain" in entry}
+    named = {entry.part for entry in entries if entry.domain}
     if not named:  # its codes bear their domains
         return tuple(dict.fromkeys([*parts, *model.vocabulary.domains]))
     return parts if named >= set(parts) else ()

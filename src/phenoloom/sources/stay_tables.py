@@ -1,9 +1,8 @@
 """The stays and patients of a described source, with their outcomes settled."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,11 +13,12 @@ from phenoloom.core.errors import OutcomeAbsent
 from phenoloom.core.options import DataOptions
 from phenoloom.core.records import NEVER, NO_TIME
 from phenoloom.sources.deaths import UNPLACED, Deaths, after_death, patient_deaths, stay_mortality
-from phenoloom.sources.described_tables import DescribedTables
-from phenoloom.sources.description import STAY_FIELDS, Description
-from phenoloom.sources.scan import Scanner, closing_time
+from phenoloom.sources.scan import Fields, Scanner, closing_time
+from phenoloom.sources.schema import DeathTable, Description, PatientTable, StayTable
 from phenoloom.sources.session import plain_name
+from phenoloom.sources.stores import Table
 
+_TEXTS = ("patient_id", "stay_id", "sex", "site", "split", "drop")
 _TIMES = ("start", "end", "birth", "index", "next_start", "time")
 _NUMBERS = ("age", "order", "outcome", "open")
 _INSTEAD = "give --outcome death for a death at any time, or a file of outcomes"
@@ -36,30 +36,31 @@ class People:
 
 def read_people(
     scanner: Scanner,
-    tables: DescribedTables,
+    relation: Callable[[str], Table],
     description: Description,
     options: DataOptions,
     outcome: str | None,
 ) -> People:
     """Read `[stays]`, `[patients]` and `[deaths]`. An outcome is 0 only where a 1 could have been recorded."""
 
-    def read(key: str, outcome: str | None = None) -> pa.Table | None:
-        section = description.section(key)
+    def read(section: PatientTable | DeathTable | None, outcome: str | None = None) -> pa.Table | None:
         if not section:
             return None
-        fields, relation = _fields(section, outcome, options.index_time), tables.relation(section["from"])
-        table = scanner.small_table(relation, fields, _TIMES, by_day=section.get("by_day", False))
+        fields, rows = _fields(section, outcome, options.index_time), relation(section.source)
+        table = scanner.small_table(
+            rows, fields, _TIMES, by_day=isinstance(section, StayTable) and section.by_day
+        )
         if "end" in fields:
             table = _with(table, "end", closing_time(table, "end"))
         return table if len(table) else None
 
     notes: Counter[str] = Counter()
     asked = plain_name(options.outcome or "") == outcome  # readmission reads deaths too, to leave them out
-    dated = bool(description.section("deaths"))
+    dated = description.deaths
     of_stays = "mortality" if dated and outcome == "death" else outcome
-    stays, other_visits = _only_stays(read("stays", of_stays), notes)
-    patients = read("patients", outcome)
-    deaths = _deaths(read("deaths"), description.section("deaths").get("complete", False)) if dated else None
+    stays, other_visits = _only_stays(read(description.stays, of_stays), notes)
+    patients = read(description.patients, outcome)
+    deaths = _deaths(read(dated), dated.complete) if dated else None
     if stays is not None:
         if not asked and "conflict" in stays.column_names:
             stays = stays.drop_columns("conflict")
@@ -81,15 +82,15 @@ def read_people(
     return People(stays, patients, other_visits, notes)
 
 
-def _fields(section: Mapping[str, Any], outcome: str | None, index_time: str | None) -> dict[str, Any]:
-    fields = {key: section[key] for key in (*STAY_FIELDS, "time", "drop", "open") if key in section}
+def _fields(section: PatientTable | DeathTable, outcome: str | None, index_time: str | None) -> Fields:
+    fields = section.expressions(*_TEXTS, *_TIMES, *_NUMBERS)
     for field, key, chosen in (
         ("outcome", "outcomes", outcome),
         ("conflict", "conflicts", outcome),
         ("index", "index_times", index_time),
     ):
-        if chosen in section.get(key, {}):
-            fields[field] = section[key][chosen]
+        if sql := getattr(section, key, {}).get(chosen):
+            fields[field] = sql
     for field in fields.keys() - set(_TIMES):
         fields[field] = f"({fields[field]})::{'DOUBLE' if field in _NUMBERS else 'VARCHAR'}"
     return fields
