@@ -66,7 +66,7 @@ def text_table(
     with _opened(path) as raw:
         head = raw.read(64)
     wide = head[:2] in (b"\xff\xfe", b"\xfe\xff")
-    if b"\0" in head and not wide and not session.encoding:
+    if b"\0" in head.partition(b"\n")[0] and not wide and not session.encoding:
         raise InputError(f"{path} is not in a format that is read ({FORMATS}), or needs --encoding")
     encoding = "utf-16" if wide else session.encoding or "utf-8-sig"
     hand_made = path.suffix.lower() != ".gz" and path.stat().st_size < _HAND_MADE_BYTES
