@@ -19,8 +19,8 @@ _HOMES = {
     "compare": "study.compare",
     "explain": "study.score",
     "load_model": "study.models",
-    "on_cluster": "engine.placement",
-    "on_disk": "engine.placement",
+    "on_cluster": "engine.backend",
+    "on_disk": "engine.backend",
     "run": "study.run",
     "score": "study.score",
 }

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from phenoloom import InputError
+from phenoloom import InputError, load_model
 from phenoloom.core import model_file
 from phenoloom.core.model_file import read_model_file, write_model_file
 
@@ -39,3 +39,13 @@ def test_a_newer_format_is_refused(tmp_path):
     write_model_file(tmp_path / "model.npz", {"format_version": model_file.FORMAT_VERSION + 1})
     with pytest.raises(InputError, match="newer phenoloom"):
         read_model_file(tmp_path / "model.npz")
+
+
+@pytest.mark.parametrize(
+    "fitted",
+    [{"components_": [np.array([[1, np.nan]])]}, {"intercept_": np.nan}, {"coef_": np.array([np.inf])}],
+)
+def test_a_model_that_holds_nan_is_refused(tmp_path, fitted):
+    write_model_file(tmp_path / "model.npz", {"model": "NonNegativeCP", "parameters": {}, "fitted": fitted})
+    with pytest.raises(InputError, match=f"damaged: its {min(fitted)} holds NaN"):
+        load_model(tmp_path / "model.npz")

@@ -6,11 +6,14 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from phenoloom.core.errors import InputError
 from phenoloom.core.model_file import read_model_file, write_model_file
+
+_DIAGNOSTICS = ("loss_curve_", "objective_")  # no score depends on them, so they may be infinite
 
 
 class PhenotypeModel(TransformerMixin, BaseEstimator):
@@ -62,6 +65,14 @@ def _is_fitted_name(name: str) -> bool:
     return name.endswith("_") and not name.startswith("_")
 
 
+def _is_finite(value: Any) -> bool:
+    if isinstance(value, list):
+        return all(map(_is_finite, value))
+    numbers = value.data if sparse.issparse(value) else value
+    is_float = isinstance(numbers, float) or (isinstance(numbers, np.ndarray) and numbers.dtype.kind == "f")
+    return not is_float or bool(np.isfinite(numbers).all())
+
+
 def restore_model(path: str | os.PathLike[str], known: Iterable[type[PhenotypeModel]]) -> PhenotypeModel:
     """Read a saved model of one of the `known` classes."""
     contents = read_model_file(path)
@@ -75,4 +86,7 @@ def restore_model(path: str | os.PathLike[str], known: Iterable[type[PhenotypeMo
         )
     except (AttributeError, KeyError, TypeError) as error:
         raise InputError(f"{path} holds a model that this version does not know ({error})") from error
+    for name, value in contents["fitted"].items():
+        if name not in _DIAGNOSTICS and not _is_finite(value):
+            raise InputError(f"{path} is damaged: its {name} holds NaN or an infinite value")
     return model

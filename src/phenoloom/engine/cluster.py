@@ -5,39 +5,35 @@ directly. When a worker dies, its blocks are sent to the others, and the calls s
 """
 
 import asyncio
-import ctypes
-import os
-import platform
 import secrets
 import tempfile
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from typing import Any
 
-from phenoloom.engine.held import Held, Log, frozen, thawed
-from phenoloom.engine.joining import Joining, leaves, whole_branches
+from phenoloom.engine.block_store import BlockStore, Log, dumps, loads
 from phenoloom.engine.threads import Threads, one_blas_thread
+from phenoloom.engine.tree_reduce import TreeReduce, leaves, whole_branches
 
 _PARCEL = 2  # blocks sent at once; few, so that buffers are used again
-_MOST_FAILURES = 5  # in one call
+_MAX_FAILURES = 5  # in one call
 _WAIT_FOR_WORKERS = 120  # seconds
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
-class OnCluster(Held):
+class OnCluster(BlockStore):
     def __init__(self, blocks: Iterable[Any], client: Any) -> None:
         self._client, self._key = client, f"phenoloom-{secrets.token_hex(8)}"
         self._blocks, self._calls = (Log(tempfile.TemporaryFile()) for _ in range(2))  # noqa: SIM115
         for block in blocks:
-            self._blocks.append(frozen(block))
+            self._blocks.append(dumps(block))
         self._homes: dict[int, str] = {}
         self.bytes_moved = 0  # by calls, leaving out the blocks themselves
 
     def __len__(self) -> int:
         return len(self._blocks)
 
-    def run(self, task: Callable[..., Any], shared: tuple[Any, ...], joining: Joining) -> Any:
-        call, waiting, failures = frozen(task, shared, joining), leaves(range(len(self))), list[Exception]()
+    def run(self, task: Callable[..., Any], shared: tuple[Any, ...], reduction: TreeReduce) -> Any:
+        call, waiting, failures = dumps(task, shared, reduction), leaves(range(len(self))), list[Exception]()
         joined: dict[range, Any] = {}
         while waiting:
             threads = self._client.nthreads()
@@ -49,12 +45,12 @@ class OnCluster(Held):
                 [index for index in waiting if self._homes.get(index) not in threads], threads, failures
             )
             joined |= self._ask(call, waiting, failures)
-            if len(failures) > _MOST_FAILURES:
+            if len(failures) > _MAX_FAILURES:
                 raise ConnectionError(f"the Dask workers keep failing: {failures[-1]!r}") from failures[-1]
             answered = set[int]().union(*joined)
             waiting = [index for index in waiting if index not in answered]
         self._calls.append(call)
-        return joining.branches(joined, range(len(self)))
+        return reduction.branches(joined, range(len(self)))
 
     def close(self, finished: bool) -> None:
         self._blocks.file.close()
@@ -98,7 +94,7 @@ class OnCluster(Held):
         results: dict[range, Any] = {}
         for reply in self._run_on(list(shares), failures, _serve, shares, call) if shares else ():
             self.bytes_moved += len(call) + len(reply)
-            (answer,) = thawed(reply)
+            (answer,) = loads(reply)
             if isinstance(answer, Exception):
                 raise answer
             results |= answer
@@ -113,43 +109,29 @@ class OnCluster(Held):
         return [reply for reply in replies.values() if not isinstance(reply, Exception)]
 
 
-_HELD: dict[tuple[str, str], dict[int, Any]] = {}  # in a worker's process, by fit and worker
+_BLOCKS: dict[tuple[str, str], dict[int, Any]] = {}  # in a worker's process, by fit and worker
 
 
 def _receive(key: str, sent: dict[int, str], dask_worker: Any) -> None:
-    _keep_freed_memory(True)
-    held = _HELD.setdefault((key, dask_worker.address), {})
-    held |= {index: thawed(dask_worker.data[name])[0] for index, name in sent.items()}
+    held = _BLOCKS.setdefault((key, dask_worker.address), {})
+    held |= {index: loads(dask_worker.data[name])[0] for index, name in sent.items()}
 
 
 async def _serve(key: str, shares: dict[str, list[range]], call: bytes, dask_worker: Any) -> bytes:
     branches = shares[dask_worker.address]
-    blocks = [_HELD[key, dask_worker.address][index] for branch in branches for index in leaves(branch)]
+    blocks = [_BLOCKS[key, dask_worker.address][index] for branch in branches for index in leaves(branch)]
 
     def work() -> bytes:
         try:
-            task, shared, joining = thawed(call)
+            task, shared, reduction = loads(call)
             with closing(Threads(dask_worker.state.nthreads)) as threads, one_blas_thread():
                 results = threads.stream(task, blocks, *shared)
-                return frozen({branch: joining.stream(results, branch) for branch in branches})
+                return dumps({branch: reduction.stream(results, branch) for branch in branches})
         except Exception as error:  # the task's own, which the caller must not take for a lost worker
-            return frozen(error)
+            return dumps(error)
 
     return await asyncio.to_thread(work)
 
 
 def _forget(key: str, dask_worker: Any) -> None:
-    _HELD.pop((key, dask_worker.address), None)
-    _keep_freed_memory(bool(_HELD))
-
-
-def _keep_freed_memory(keep: bool) -> None:
-    """Dask tells glibc to return every freed array to the system, and each task then pays to get it back.
-
-    While a worker holds blocks, it gets the most that glibc would keep by itself.
-    """
-    wanted = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
-    if wanted.isdigit() and platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_TRIM_THRESHOLD, 2**26 if keep else int(wanted))
-        mallopt(_M_MMAP_THRESHOLD, 2**25 if keep else int(os.environ.get("MALLOC_MMAP_THRESHOLD_", 2**17)))
+    _BLOCKS.pop((key, dask_worker.address), None)

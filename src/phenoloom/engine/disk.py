@@ -19,9 +19,9 @@ import joblib
 import numpy as np
 
 from phenoloom import __version__
-from phenoloom.engine.held import Held, Log, frozen, line_up, put_together, take_apart, thawed
-from phenoloom.engine.joining import Joining
+from phenoloom.engine.block_store import BlockStore, Log, dumps, line_up, loads, put_together, take_apart
 from phenoloom.engine.threads import Threads
+from phenoloom.engine.tree_reduce import TreeReduce
 
 _WORK_PER_CHECKPOINT = 20  # at least this many times as long as the last one took
 
@@ -37,9 +37,9 @@ class BlockFile:
         with self.path.open("r+b") as file:
             mapped = memoryview(mmap.mmap(file.fileno(), 0))
         block = put_together(self.outline, self.spans, mapped)
-        result = frozen(task(block, *shared))  # a result may be a view of the block
+        result = dumps(task(block, *shared))  # a result may be a view of the block
         self._keep(block, mapped)
-        return thawed(result)[0]
+        return loads(result)[0]
 
     def _keep(self, block: Any, mapped: memoryview | None) -> None:
         self.outline, arrays = take_apart(block)
@@ -65,7 +65,7 @@ def _address(buffer: memoryview) -> int:
     return np.frombuffer(buffer, dtype=np.uint8).ctypes.data
 
 
-class OnDisk(Held):
+class OnDisk(BlockStore):
     """`number` counts the sets of blocks in `folder`, and `seconds` is the least time between checkpoints."""
 
     def __init__(
@@ -79,7 +79,7 @@ class OnDisk(Held):
         self._kept.mkdir(exist_ok=True)
         index, answers = self._kept / "index", self._kept / "answers"
         self._copies: tuple[str, list[BlockFile]] | None
-        ends, self._copies = thawed(index.read_bytes()) if index.exists() else ((), None)
+        ends, self._copies = loads(index.read_bytes()) if index.exists() else ((), None)
         answers.touch()
         self._answers = Log(answers.open("r+b"), ends)
         self._skipped = Log((self._working / "skipped").open("w+b"))
@@ -88,20 +88,20 @@ class OnDisk(Held):
     def __len__(self) -> int:
         return len(self._files)
 
-    def run(self, task: Callable[..., Any], shared: tuple[Any, ...], joining: Joining) -> Any:
-        question, call, answers = joblib.hash((task, shared, joining)), self._n_calls, self._answers
+    def run(self, task: Callable[..., Any], shared: tuple[Any, ...], reduction: TreeReduce) -> Any:
+        question, call, answers = joblib.hash((task, shared, reduction)), self._n_calls, self._answers
         self._n_calls += 1
         if call < len(answers):
-            asked, answer = thawed(answers[call])
+            asked, answer = loads(answers[call])
             if asked == question:
-                self._skipped.append(frozen(task, shared))
+                self._skipped.append(dumps(task, shared))
                 return answer
             del answers.ends[call:]  # another fit of the same data, which went another way from here
             self._copies = None
             self._note()
         self._catch_up()
-        answer = self._threads.join(BlockFile.run, self._files, (task, shared), joining)
-        answers.append(frozen(question, answer))
+        answer = self._threads.join(BlockFile.run, self._files, (task, shared), reduction)
+        answers.append(dumps(question, answer))
         if time.monotonic() >= self._due:
             self._checkpoint()
         return answer
@@ -124,7 +124,7 @@ class OnDisk(Held):
                 )
         else:
             for call in range(len(self._skipped)):
-                list(self._threads.stream(BlockFile.run, self._files, *thawed(self._skipped[call])))
+                list(self._threads.stream(BlockFile.run, self._files, *loads(self._skipped[call])))
         self._skipped.ends.clear()
 
     def _checkpoint(self) -> None:
@@ -142,7 +142,7 @@ class OnDisk(Held):
         """Make the answers and copies so far the checkpoint, in one step, and remove older copies."""
         self._answers.file.flush()
         os.fsync(self._answers.file.fileno())
-        (self._kept / "next").write_bytes(frozen(self._answers.ends, self._copies))
+        (self._kept / "next").write_bytes(dumps(self._answers.ends, self._copies))
         (self._kept / "next").replace(self._kept / "index")
         for copies in self._kept.glob("copies-*"):
             if self._copies is None or copies.name != self._copies[0]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
-from phenoloom.engine.joining import Joining, leaves
+from phenoloom.engine.tree_reduce import TreeReduce, leaves
 
 _WAVE = 16  # blocks for each thread at a time; bounds the results held in memory before they are summed
 
@@ -57,9 +57,11 @@ class Threads:
         while wave := list(islice(remaining, _WAVE * self.count)):
             yield from self._run(task, wave, shared)
 
-    def join(self, task: Callable[..., Any], blocks: Sequence[Any], shared: Any, joining: Joining) -> Any:
+    def join(
+        self, task: Callable[..., Any], blocks: Sequence[Any], shared: Any, reduction: TreeReduce
+    ) -> Any:
         whole = range(len(blocks))
-        return joining.stream(self.stream(task, [blocks[index] for index in leaves(whole)], *shared), whole)
+        return reduction.stream(self.stream(task, [blocks[index] for index in leaves(whole)], *shared), whole)
 
     def _run(self, task: Callable[..., Any], blocks: list[Any], shared: tuple[Any, ...]) -> list[Any]:
         results: list[Any] = [None] * len(blocks)

@@ -9,10 +9,10 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from phenoloom.engine.held import Held
-from phenoloom.engine.joining import LISTED, SUMMED, Joining
-from phenoloom.engine.placement import holder
+from phenoloom.engine.backend import backend
+from phenoloom.engine.block_store import BlockStore
 from phenoloom.engine.threads import Threads, one_blas_thread, thread_count
+from phenoloom.engine.tree_reduce import LISTED, SUMMED, TreeReduce
 
 Result = TypeVar("Result")
 
@@ -33,17 +33,17 @@ class Workers:
         self._exits.__exit__(*failure)
 
     def hold(self, blocks: Iterable[Any], make: Callable[[Any], Any] | None = None) -> Sequence[Any]:
-        """Keep the blocks of a fit where `placement` says. Only the tasks of `map` and `sum` may touch them.
+        """Keep the blocks of a fit in the chosen `backend`. Only the tasks of `map` and `sum` may touch them.
 
         With `make`, the threads first make a block of each item. Tasks must be deterministic module-level functions.
         """
         if make is not None:
             blocks = self._threads.stream(make, blocks)
-        if (chosen := holder.get()) is None:
+        if (chosen := backend.get()) is None:
             return list(blocks)
-        held = chosen(blocks, self._threads)
-        self._exits.push(lambda kind, *_: held.close(finished=kind is None))
-        return held
+        store = chosen(blocks, self._threads)
+        self._exits.push(lambda kind, *_: store.close(finished=kind is None))
+        return store
 
     def map(self, task: Callable[..., Result], blocks: Sequence[Any], *shared: Any) -> list[Result]:
         """`task(block, *shared)` for each block, in block order. A task may change its own block."""
@@ -53,7 +53,9 @@ class Workers:
         """Add up, in float64, the tuple of arrays or scalars that the task returns for each block."""
         return [np.array(part, dtype=np.float64) for part in self._run(task, blocks, shared, SUMMED)]
 
-    def _run(self, task: Callable[..., Any], blocks: Sequence[Any], shared: Any, joining: Joining) -> Any:
-        if isinstance(blocks, Held):
-            return blocks.run(task, shared, joining)
-        return self._threads.join(task, blocks, shared, joining)
+    def _run(
+        self, task: Callable[..., Any], blocks: Sequence[Any], shared: Any, reduction: TreeReduce
+    ) -> Any:
+        if isinstance(blocks, BlockStore):
+            return blocks.run(task, shared, reduction)
+        return self._threads.join(task, blocks, shared, reduction)

@@ -10,7 +10,7 @@ import numpy as np
 from phenoloom.config.settings import Settings
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.errors import InputError
-from phenoloom.engine.placement import on_cluster, on_disk
+from phenoloom.engine.backend import on_cluster, on_disk
 from phenoloom.evaluate.disclosure import blur_counts
 from phenoloom.evaluate.rank_choice import Choice
 from phenoloom.outcomes.folds import Fold

@@ -2,6 +2,7 @@ import multiprocessing
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -174,3 +175,14 @@ def test_killing_a_worker_in_mid_fit_gives_the_same_model(client, monkeypatch):
         found = temporal()
     assert killed
     np.testing.assert_array_equal(found, temporal())
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_a_full_disk_is_named_and_keeps_no_blocks(tmp_path, monkeypatch):
+    def open_full(path, mode, original=Path.open):
+        return original(Path("/dev/full") if path.name == "1.a" else path, mode)
+
+    monkeypatch.setattr(Path, "open", open_full)
+    with pytest.raises(InputError, match="scratch space: No space"), on_disk(tmp_path), Workers(1) as workers:
+        workers.hold([np.ones(10_000), np.ones(10_000)])
+    assert not list(tmp_path.glob("*/blocks-*"))

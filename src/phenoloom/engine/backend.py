@@ -1,5 +1,6 @@
 """Say where the fits inside a `with` block keep their patients: in memory, on disk, or on a Dask cluster."""
 
+import errno
 import getpass
 import os
 import shutil
@@ -11,21 +12,23 @@ from pathlib import Path
 from typing import Any
 
 from phenoloom.core.errors import InputError
-from phenoloom.engine.held import Held
+from phenoloom.engine.block_store import BlockStore
 from phenoloom.engine.threads import Threads
 
-Holder = Callable[[Iterable[Any], Threads], Held]
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
-holder: ContextVar[Holder | None] = ContextVar("holder", default=None)
+Backend = Callable[[Iterable[Any], Threads], BlockStore]
+
+backend: ContextVar[Backend | None] = ContextVar("backend", default=None)
 
 
 @contextmanager
-def _holding(chosen: Holder) -> Iterator[None]:
-    token = holder.set(chosen)
+def _using(chosen: Backend) -> Iterator[None]:
+    token = backend.set(chosen)
     try:
         yield
     finally:
-        holder.reset(token)
+        backend.reset(token)
 
 
 @contextmanager
@@ -54,10 +57,20 @@ def on_disk(folder: str | os.PathLike[str], checkpoint_seconds: float = 60) -> I
         for stale in own.glob("blocks-*"):
             shutil.rmtree(stale)
         numbers = count()
-        with _holding(
-            lambda blocks, threads: OnDisk(blocks, threads, own, next(numbers), checkpoint_seconds)
-        ):
-            yield
+        try:
+            with _using(
+                lambda blocks, threads: OnDisk(blocks, threads, own, next(numbers), checkpoint_seconds)
+            ):
+                yield
+        except OSError as error:
+            if error.errno not in _NO_ROOM:
+                raise
+            for unfinished in own.glob("blocks-*"):
+                shutil.rmtree(unfinished, ignore_errors=True)
+            raise InputError(
+                f"a write failed while {folder} was the scratch space: {error.strerror}. "
+                "Make room and run it again, or choose another folder"
+            ) from error
     shutil.rmtree(own, ignore_errors=True)
 
 
@@ -81,5 +94,5 @@ def on_cluster(scheduler: Any) -> Iterator[None]:
                 client = exits.enter_context(Client(scheduler, timeout=10, set_as_default=False))
             except (OSError, TypeError, ValueError) as error:
                 raise InputError(f"no Dask scheduler answers at {scheduler}: {error}") from error
-        with _holding(lambda blocks, _: OnCluster(blocks, client)):
+        with _using(lambda blocks, _: OnCluster(blocks, client)):
             yield

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 
-class Joining(NamedTuple):
+class TreeReduce(NamedTuple):
     """A branch is a range of block numbers."""
 
     leaf: Callable[[Any], Any]
@@ -55,4 +55,4 @@ def _added(even: Any, odd: Any) -> list[np.ndarray]:
     return [np.add(*parts, dtype=np.float64) for parts in zip(even, odd, strict=True)]
 
 
-LISTED, SUMMED = Joining(_alone, _interleaved), Joining(list, _added)
+LISTED, SUMMED = TreeReduce(_alone, _interleaved), TreeReduce(list, _added)

@@ -8,16 +8,16 @@ from typing import IO, Any
 
 import numpy as np
 
-from phenoloom.engine.joining import Joining
+from phenoloom.engine.tree_reduce import TreeReduce
 
 _CACHE_LINE = 64
 
 
-class Held(Sequence[Any]):
+class BlockStore(Sequence[Any]):
     """Tasks are deterministic, so a block's state follows from its first state and the calls so far."""
 
     @abstractmethod
-    def run(self, task: Callable[..., Any], shared: tuple[Any, ...], joining: Joining) -> Any:
+    def run(self, task: Callable[..., Any], shared: tuple[Any, ...], reduction: TreeReduce) -> Any:
         """Join the results of `task(block, *shared)`."""
 
     @abstractmethod
@@ -65,14 +65,14 @@ def put_together(outline: bytes, spans: list[tuple[int, int]], memory: memoryvie
     return pickle.loads(outline, buffers=[memory[begin:end] for begin, end in spans])
 
 
-def frozen(*values: Any) -> bytes:
+def dumps(*values: Any) -> bytes:
     """A copy that later changes to the arrays do not reach."""
     outline, arrays = take_apart(values)
     pieces, spans = line_up(arrays)
     return b"".join([pickle.dumps((outline, spans)), *pieces])
 
 
-def thawed(data: bytes) -> Any:
+def loads(data: bytes) -> Any:
     stream = io.BytesIO(data)
     outline, spans = pickle.load(stream)
     spare = np.empty(len(data) - stream.tell() + _CACHE_LINE, dtype=np.uint8)

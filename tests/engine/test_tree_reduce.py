@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from phenoloom.engine.joining import LISTED, SUMMED, leaves, whole_branches
+from phenoloom.engine.tree_reduce import LISTED, SUMMED, leaves, whole_branches
 
 
 @given(st.lists(st.integers(0, 3), min_size=1, max_size=40))
