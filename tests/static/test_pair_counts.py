@@ -40,7 +40,7 @@ def objective(C, c, lam, penalties, W, b):
     overlap = np.triu(squares @ squares.T, 1).sum()
     outcome = np.square(c - b @ W).sum() + SLOPE_RIDGE * b @ b
     pairs = np.square(errors).sum() - np.square(errors.diagonal()).sum()
-    return pairs + lam * outcome + penalties.overlap * overlap + penalties.price * np.count_nonzero(W)
+    return pairs + lam * outcome + penalties.overlap * overlap + ((W > 0) @ penalties.prices).sum()
 
 
 @quick
@@ -51,7 +51,7 @@ def test_the_solver_reports_its_objective_and_ends_where_no_weight_can_lower_it(
     noise = generator.normal(0, 0.03, (20, 20))
     C, c = (truth.T @ truth + noise + noise.T).astype(np.float32), generator.normal(0, 0.1, 4) @ truth
     np.fill_diagonal(C, 0)
-    penalties = Penalties(size, overlap, 0.01)
+    penalties = Penalties(size, overlap, generator.uniform(0, 0.02, 20))
     solver = Solver(C, OutcomeColumn(c, lam, c, 100), penalties)
     solver.place_best(3)
     factors = solver.refine(500, 1e-9)

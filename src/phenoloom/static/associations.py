@@ -19,7 +19,7 @@ LENGTH_SHARE = 0.5
 OUTCOME_WEIGHT = 15.0  # beside the pairs of codes, for an outcome that half of the stays have
 TUNING_SD = 0.5  # the prior standard deviation of the factor by which the outcome may change a weight
 _SLOPE_PRIOR_STAYS = 20
-MIN_STANDARD_ERRORS = 3.0  # of a code's association with the rest of its phenotype
+MIN_STANDARD_ERRORS = 2.5  # of a code's association with the rest of its phenotype
 
 
 class OutcomeColumn(NamedTuple):
@@ -76,9 +76,9 @@ class Associations:
         )
 
     @property
-    def chance_gain(self) -> float:
-        """What one more frequent code can take off the objective by chance alone."""
-        return float(2 * (MIN_STANDARD_ERRORS * np.quantile(self.variances, 0.9)) ** 2 / self.n_people)
+    def chance_gains(self) -> np.ndarray:
+        """What each code can take off the objective by chance alone, in a phenotype of frequent codes."""
+        return 2 * MIN_STANDARD_ERRORS**2 * self.variances * np.quantile(self.variances, 0.9) / self.n_people
 
     @property
     def length_loadings(self) -> np.ndarray:

@@ -13,6 +13,9 @@ from phenoloom.engine.jit import kernel
 from phenoloom.engine.workers import Workers
 
 MIN_SITE_STAYS = 3  # centring a smaller site on itself would use up most of its stays, so these are pooled
+# Where a mode usually has this many codes, chance leaves under 1 stay in 100 with none. Those with none are
+# taken as not recorded, or all its codes would seem to occur together.
+FULL_RECORD = 5
 MAX_SITES = 1000  # the smaller ones beyond are pooled too
 _PAIRS_PER_BLOCK = 200_000_000  # a block returns every pair's count, which its own work must outweigh
 
@@ -27,11 +30,16 @@ class Strata:
     @classmethod
     def of(cls, X: Cooccurrence, sites: Any = None) -> "Strata":
         keys = np.zeros(len(X), dtype=np.int64) if sites is None else _site_numbers(sites, len(X))
-        if X.missing is None:
-            return cls(keys, np.ones((keys.max() + 1, len(X.modes)), dtype=bool))
-        for missing in X.missing.T:
-            _, first, keys = np.unique(2 * keys + missing, return_index=True, return_inverse=True)
-        return cls(keys, ~X.missing[first])
+        recorded = np.ones((keys.max() + 1, len(X.modes)), dtype=bool)
+        for mode, matrix in enumerate(X.modes):
+            missing = np.diff(matrix.indptr[X.offsets]) == 0
+            if matrix.nnz < FULL_RECORD * np.count_nonzero(~missing):
+                missing &= False if X.missing is None else X.missing[:, mode]
+            if missing.any():
+                split, keys = np.unique(2 * keys + missing, return_inverse=True)
+                recorded = recorded[split // 2]
+                recorded[:, mode] = split % 2 == 0
+        return cls(keys, recorded)
 
     def centred(self, values: np.ndarray) -> np.ndarray:
         """Each stay's value less its stratum's mean; 0 in place of NaN."""

@@ -17,8 +17,9 @@ from phenoloom.static.symmetric_nmf import BARRED, FREE, PINNED, Penalties, Solv
 # Pairs are counted among the most frequent codes: twice as many as the phenotypes can hold, within these
 # bounds. A rarer code's scaled covariances are too small to win a place.
 MIN_COUNTED_CODES, MAX_COUNTED_CODES = 1000, 4000
-MAX_OVERLAP_PENALTY = 12.0  # μ at a distinctness of 1. It falls with the fourth power, to 0.75 at the default
+MAX_OVERLAP_PENALTY = 8.0  # μ at a distinctness of 1. It falls with the fourth power, to 0.5 at the default
 MIN_RELATIVE_LOADING = 0.1  # of a phenotype's largest. A large cohort can show ties too faint to matter
+SIMILARITY_WEIGHT = 0.5  # two codes that are only like each other count as half of the strongest pair
 MIN_CODE_GAIN = 0.012  # τ, beyond chance: a code that adds less is only more to read
 
 
@@ -68,7 +69,9 @@ class PhenotypeSearch:
         self._pairs = self.associations.pairs
         if similarity is not None:
             alike = sparse.block_diag([*map(normalised_cut, checked_similarities(similarity, sizes))], "csr")
-            self._pairs = self._pairs + alike[codes][:, codes].astype(np.float32).toarray()
+            self._pairs = (
+                self._pairs + SIMILARITY_WEIGHT * alike[codes][:, codes].astype(np.float32).toarray()
+            )
             np.fill_diagonal(self._pairs, 0)
 
     def find(self, rank: int, y: np.ndarray | None, generator: np.random.Generator) -> Found:
@@ -77,7 +80,7 @@ class PhenotypeSearch:
         associations, codes = self.associations, self.counts.codes
         outcome = outcome_column(associations, self.counts, self.presence, y)
         penalties = Penalties(
-            size, MAX_OVERLAP_PENALTY * distinctness**4, MIN_CODE_GAIN + associations.chance_gain
+            size, MAX_OVERLAP_PENALTY * distinctness**4, MIN_CODE_GAIN + associations.chance_gains
         )
         roles = np.select([self.known.pinned, self.known.allowed], [PINNED, FREE], BARRED)[: self.known.count]
         starts = []

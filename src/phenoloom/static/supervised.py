@@ -38,7 +38,7 @@ class SupervisedCP(StaticModel):
     This is Kim et al.'s supervised CP with the patients summed out. With C the codes' scaled covariances, and
     c their covariances with the outcome, it minimises
 
-        Σ_{j≠k} (C - WᵀW)²_jk  +  λ (‖c - Wᵀb‖² + ρ ‖b‖²)  +  μ Σ_{r<s} Σ_j W²_rj W²_sj  +  τ ‖W‖₀
+        Σ_{j≠k} (C - WᵀW)²_jk  +  λ (‖c - Wᵀb‖² + ρ ‖b‖²)  +  μ Σ_{r<s} Σ_j W²_rj W²_sj  +  Σ_{W_rj>0} τ_j
 
     over W ≥ 0 with at most `phenotype_size` codes a row. The weights `components_` are W, each tuned to the
     outcome within a factor of 2. A patient's membership is the sum of

@@ -1,6 +1,6 @@
 """Sparse symmetric NMF of the codes' associations C, with the outcome's associations c as one more column.
 
-    minimise  Σ_{j≠k} (C - WᵀW)²_jk  +  λ (‖c - Wᵀb‖² + ρ ‖b‖²)  +  μ Σ_{r<s} Σ_j W²_rj W²_sj  +  τ ‖W‖₀
+    minimise  Σ_{j≠k} (C - WᵀW)²_jk  +  λ (‖c - Wᵀb‖² + ρ ‖b‖²)  +  μ Σ_{r<s} Σ_j W²_rj W²_sj  +  Σ_{W_rj>0} τ_j
 
 over W ≥ 0 with at most K codes a row, and b. Phenotypes are placed one by one where they gain most, and then
 improved in turn. Every step lowers the objective, and reads only the rows of C of one phenotype's codes.
@@ -26,7 +26,7 @@ _START_NOISE = 0.3  # further starts see each candidate's gain through this much
 class Penalties(NamedTuple):
     size: int  # K
     overlap: float  # μ
-    price: float  # τ
+    prices: np.ndarray  # τ of each code
 
 
 class Phenotype(NamedTuple):
@@ -115,7 +115,7 @@ class Solver:
     def _gain(self, phenotype: Phenotype) -> float:
         """That of a phenotype which is not placed, exactly as it stands."""
         codes, weights, slope, _ = phenotype
-        squares, (_, overlap, price) = weights**2, self._penalties
+        squares, (_, overlap, prices) = weights**2, self._penalties
         pairs = (
             2 * weights @ self._pairs[codes[:, None], codes] @ weights
             - squares.sum() ** 2
@@ -123,17 +123,17 @@ class Solver:
         )
         outcome = slope * (2 * weights @ self._outcome[codes] - slope * (squares.sum() + SLOPE_RIDGE))
         return float(
-            pairs + self._weight * outcome - overlap * squares @ self._shared[codes] - price * len(codes)
+            pairs + self._weight * outcome - overlap * squares @ self._shared[codes] - prices[codes].sum()
         )
 
     def _improved(self, codes: np.ndarray, weights: np.ndarray, roles: np.ndarray, steps: int) -> Phenotype:
-        size, overlap, price = self._penalties
+        size, overlap, prices = self._penalties
         size = max(size, len(codes))  # the user's own list may be longer
         found, work = np.empty((2, size), dtype=np.int64), np.empty((size + 3, size))
         found[0, : len(codes)], work[0, : len(codes)] = codes, weights
         residuals = self._pairs, self._outcome, self._shared
         n, slope, gain = _improve(
-            *residuals, roles, self._weight, overlap, price, found, work, self._scratch, len(codes), steps
+            *residuals, roles, self._weight, overlap, prices, found, work, self._scratch, len(codes), steps
         )
         return Phenotype(found[0, :n], work[0, :n], slope, gain)
 
@@ -164,7 +164,7 @@ def _descend(
     roles: np.ndarray,
     lam: float,
     overlap: float,
-    price: float,
+    prices: np.ndarray,
     codes: np.ndarray,
     weights: np.ndarray,
     block: np.ndarray,
@@ -196,9 +196,10 @@ def _descend(
             gain += 2 * block[p, q] * weights[p] * weights[q]
     for p in range(n):
         if weights[p] > 0:
+            gain -= prices[codes[p]]
             codes[kept], weights[kept] = codes[p], weights[p]
             kept += 1
-    return kept, slope, gain - price * kept
+    return kept, slope, gain
 
 
 @kernel
@@ -209,7 +210,7 @@ def _improve(
     roles: np.ndarray,
     lam: float,
     overlap: float,
-    price: float,
+    prices: np.ndarray,
     found: np.ndarray,
     work: np.ndarray,
     together: np.ndarray,
@@ -226,7 +227,7 @@ def _improve(
         new_codes[p], new_weights[p] = codes[p], weights[p]
     for step in range(steps + 1):
         m, new_slope, new_gain = _descend(
-            pairs, outcome, shared, roles, lam, overlap, price, new_codes, new_weights, work[3:], m
+            pairs, outcome, shared, roles, lam, overlap, prices, new_codes, new_weights, work[3:], m
         )
         if new_gain <= gain and n > 1:
             break
@@ -246,7 +247,7 @@ def _improve(
             row, weight = pairs[codes[p]], np.float32(weights[p])
             for code in range(len(together)):
                 together[code] += weight * row[code]
-        m, bar = 0, price
+        m, bar = 0, 0.0
         for entry in range(n + len(together)):  # its own codes first, and then all others
             code = codes[entry] if entry < n else entry - n
             own, near = weights[entry] if entry < n else 0.0, together[code]
@@ -254,8 +255,10 @@ def _improve(
             curvature = 2 * (squares - own * own) + lam * new_slope**2 + overlap * shared[code] + 1e-9
             if entry < n and (n == 1 or roles[code] == PINNED):
                 rank, value = np.inf, own
-            elif (min(near, pull) > 0) & (pull * pull > bar * curvature) and roles[code] != BARRED:
-                rank, value = pull * pull / curvature, pull / curvature
+            elif (min(near, pull) > 0) & (pull * pull > (bar + prices[code]) * curvature) and roles[
+                code
+            ] != BARRED:
+                rank, value = pull * pull / curvature - prices[code], pull / curvature
             else:
                 rank = value = 0.0
             if entry < n:
@@ -271,7 +274,7 @@ def _improve(
                     p -= 1
                 ranks[p], new_codes[p], new_weights[p] = rank, code, value
                 m = min(m + 1, size)
-                bar = ranks[m - 1] if m == size else price
+                bar = ranks[m - 1] if m == size else 0.0
     if n == 1 and roles[codes[0]] != PINNED:  # one code is no group
         return 0, 0.0, 0.0
     return n, slope, gain
