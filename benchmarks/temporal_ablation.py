@@ -35,11 +35,11 @@ HEURISTICS = {
     ),
     "Doubting merged phenotypes": off("search.doubted", lambda phenotypes, lift: phenotypes),
     "Spreading noise": off("search.spread_noise", unchanged),
-    "Short lists in the search": off("search._LEAST_SHARE", 0.0),
-    "Dropping passengers": off("solver.drop_passengers", unchanged),
+    "Short lists in the search": off("search.MIN_SHARE", 0.0),
+    "Dropping spurious codes": off("solver.drop_spurious_codes", unchanged),
     "Seeding by company": off("seeding._company", lambda descent, _, mass, *rest: np.zeros(len(mass))),
-    "The cost of starts": off("merit._charges_starts", lambda descent: False),
-    "Covering every code": off("descent.Descent.cover", lambda self, dense, rng: dense),
+    "The cost of starts": off("marginal_gain._charges_starts", lambda descent: False),
+    "Covering every code": off("multiplicative_updates.Descent.cover", lambda self, dense, rng: dense),
 }
 
 

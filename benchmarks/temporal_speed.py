@@ -149,8 +149,8 @@ def loop(names):
         projector = SWoTTeD(36, beta=0, random_state=0).fit(train)._projector()
         block = make_block(Sequences.from_arrays(train[:350]), projector.phenotypes.layout)
         reset_pathways(block, 36)
-        # With a higher bound no code is faint, so every weight meets every step.
-        entries, objective = projector.phenotypes.entries, projector.objective._replace(most_pathway=2.0)
+        # With a higher bound no code is rare, so every weight meets every step.
+        entries, objective = projector.phenotypes.entries, projector.objective._replace(max_pathway=2.0)
         seconds, _ = timed(partial(sweep_block, block, entries, objective, 1, GRADIENTS), 50)
         rows.append(
             {

@@ -6,12 +6,12 @@ import numpy as np
 from hypothesis import strategies as st
 
 from phenoloom.core.sequences import Sequences
-from phenoloom.temporal.layout import Layout
 from phenoloom.temporal.losses import GAP_COST, POISSON, SATURATED, SQUARED
 from phenoloom.temporal.phenotypes import Phenotypes
 from phenoloom.temporal.tiles import by_stay, make_block, reset_pathways
+from phenoloom.temporal.window_geometry import WindowGeometry
 
-layouts = st.builds(Layout, st.integers(1, 4), st.integers(0, 2), st.booleans(), st.booleans())
+layouts = st.builds(WindowGeometry, st.integers(1, 4), st.integers(0, 2), st.booleans(), st.booleans())
 seeds = st.integers(0, 10_000)
 
 

@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from phenoloom import InputError, SWoTTeD
 from phenoloom.evaluate.temporal_metrics import fit_x, fit_x_capped
 from phenoloom.synthetic.temporal import planted_sequences, with_noise
-from phenoloom.temporal.layout import Layout
+from phenoloom.temporal.window_geometry import WindowGeometry
 from tests.temporal import slow
 
 X = with_noise(planted_sequences(200, n_steps=(1, 12)).X, added=0.1)
@@ -51,7 +51,7 @@ def test_the_reconstruction_is_the_convolution(model):
     stays, rebuilt = X.to_arrays(), model.reconstruct(X)
     for stay, pathway, found in zip(stays, model.pathways(X), rebuilt, strict=True):
         assert pathway.shape == (4, max(stay.shape[1] - 2, 1))
-        expected = slow.convolve(Layout(3), model.components_, pathway[:, None], stay.shape[1])
+        expected = slow.convolve(WindowGeometry(3), model.components_, pathway[:, None], stay.shape[1])
         np.testing.assert_allclose(found, expected, atol=1e-5)
     assert model.fit_score(X) == pytest.approx(fit_x(stays, rebuilt), abs=1e-5)
     assert model.fit_score(X, capped=True) == pytest.approx(fit_x_capped(stays, rebuilt), abs=1e-5)
@@ -125,7 +125,7 @@ def test_other_codes_and_no_events_are_refused(model):
     ),
 )
 def test_any_settings_give_finite_results(seed, parameters):
-    stays = slow.random_case(seed, Layout(1), counts=parameters["loss"] != "bernoulli").X
+    stays = slow.random_case(seed, WindowGeometry(1), counts=parameters["loss"] != "bernoulli").X
     if not (stays.values > 0).any():
         return
     y = np.arange(len(stays)) % 2 if len(stays) > 1 else None

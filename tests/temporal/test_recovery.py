@@ -6,9 +6,9 @@ from phenoloom.engine.workers import Workers
 from phenoloom.evaluate.temporal_metrics import fit_p, fit_w, pairing, similarity
 from phenoloom.evaluate.temporal_prediction import forecast_scores, hidden_cell_scores
 from phenoloom.synthetic.temporal import planted_sequences, ward_protocols, with_noise
-from phenoloom.temporal.descent import Descent
-from phenoloom.temporal.layout import Layout
 from phenoloom.temporal.losses import LOSSES, Objective
+from phenoloom.temporal.multiplicative_updates import Descent
+from phenoloom.temporal.window_geometry import WindowGeometry
 
 
 @pytest.mark.parametrize(
@@ -93,7 +93,7 @@ def test_the_background_keeps_a_ubiquitous_drug_out():
 def test_sweeps_lower_the_objective(loss):
     X, rng = with_noise(planted_sequences().X, added=0.3), np.random.default_rng(0)
     with Workers(1) as workers:
-        descent = Descent(workers, X, Layout(3), Objective(loss, 1.0, 0.5, 1.0, 1.0, True), 4)
+        descent = Descent(workers, X, WindowGeometry(3), Objective(loss, 1.0, 0.5, 1.0, 1.0, True), 4)
         phenotypes, values = descent.begin(rng.random((4, 20, 3), dtype=np.float32)), []
         for _ in range(8):
             phenotypes = descent.run(phenotypes, 5)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from phenoloom.temporal import blocks
 from phenoloom.temporal.losses import POISSON, Objective
-from phenoloom.temporal.starts import LEAST_PATHWAY
+from phenoloom.temporal.starts import MIN_PATHWAY
 from phenoloom.temporal.sweep import SCORED
 from tests.temporal import slow
 
@@ -38,7 +38,7 @@ def test_a_sweep_matches_the_formulas(seed, layout, loss, beta, bound):
                 on_starts[1][at] += (
                     slow.penalty(layout, W + nudge, beta) - slow.penalty(layout, W, beta)
                 ) / 1e-7
-        stepped = np.maximum(W * on_starts[0] / (on_starts[1] + 1e-12), LEAST_PATHWAY) * (W > 0)
+        stepped = np.maximum(W * on_starts[0] / (on_starts[1] + 1e-12), MIN_PATHWAY) * (W > 0)
         stepped *= bound / np.maximum(stepped.sum(axis=1, keepdims=True), bound)
         np.testing.assert_allclose(after, stepped, rtol=2e-3, atol=1e-6)
 

@@ -13,7 +13,7 @@ from phenoloom.core.sequences import Sequences, as_sequences
 from phenoloom.outcomes.logistic import RiskMixin, check_outcome
 from phenoloom.temporal import prediction
 
-MOST_PHENOTYPES = 1_000
+MAX_PHENOTYPES = 1_000
 _PRIOR_STEPS = 10.0  # the ridge of the forecast's regression
 
 
@@ -33,7 +33,7 @@ class SingleStepModel(RiskMixin, PhenotypeModel):
     def fit(self, X: Any, y: Any = None, mask: Any = None) -> Self:
         """Learn the phenotypes. `y` only adds a logistic regression on the memberships."""
         self._forget()
-        self._require("n_components", at_least=1, at_most=MOST_PHENOTYPES, whole=True)
+        self._require("n_components", at_least=1, at_most=MAX_PHENOTYPES, whole=True)
         self._require("max_iter", at_least=1, whole=True)
         X = as_sequences(X, mask)
         steps = self._steps(X)
@@ -84,7 +84,7 @@ class SingleStepModel(RiskMixin, PhenotypeModel):
         )
 
     @property
-    def held_codes(self) -> np.ndarray:
+    def active_codes(self) -> np.ndarray:
         return np.arange(len(self.code_rates_))
 
     def last_and_next(self, X: Sequences) -> np.ndarray:

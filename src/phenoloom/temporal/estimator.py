@@ -14,7 +14,6 @@ from phenoloom.core.sequences import Sequences, as_sequences
 from phenoloom.engine.workers import Workers
 from phenoloom.outcomes.logistic import RiskMixin, check_outcome
 from phenoloom.temporal import prediction, projection
-from phenoloom.temporal.layout import Layout
 from phenoloom.temporal.lengths import lengths_of
 from phenoloom.temporal.losses import LOSSES, Objective
 from phenoloom.temporal.ordered_pairs import THRESHOLD
@@ -22,11 +21,12 @@ from phenoloom.temporal.phenotypes import Phenotypes
 from phenoloom.temporal.projection import Projector
 from phenoloom.temporal.solver import Fitted, Solver
 from phenoloom.temporal.supervision import teaching_rows, telling_pairs
+from phenoloom.temporal.window_geometry import WindowGeometry
 
-MOST_PHENOTYPES = 1_000
-MOST_WINDOW = 100
-MOST_VARIANTS = 100
-_MOST_LABELLED = 50_000  # stays from which the risks are learnt
+MAX_PHENOTYPES = 1_000
+MAX_WINDOW = 100
+MAX_VARIANTS = 100
+MAX_LABELLED = 50_000  # stays from which the risks are learnt
 
 
 class Occurrences(NamedTuple):
@@ -156,8 +156,8 @@ class SWoTTeD(RiskMixin, PhenotypeModel):
 
     def _fit_risks(self, X: Sequences, y: np.ndarray, rng: np.random.Generator) -> None:
         rows = np.flatnonzero(~np.isnan(y))
-        if len(rows) > _MOST_LABELLED:
-            rows = np.sort(rng.choice(rows, _MOST_LABELLED, replace=False))
+        if len(rows) > MAX_LABELLED:
+            rows = np.sort(rng.choice(rows, MAX_LABELLED, replace=False))
         self._fit_labelled(X[rows], check_outcome(y[rows], len(rows)))
 
     def _fit_labelled(self, X: Sequences, y: np.ndarray) -> None:
@@ -272,10 +272,12 @@ class SWoTTeD(RiskMixin, PhenotypeModel):
     def _memberships(self, X: Sequences) -> np.ndarray:
         return self._projector().stack(projection.memberships, X)
 
-    def _layout(self) -> Layout:
+    def _layout(self) -> WindowGeometry:
         # The kernels index the weights by the layout, so it follows them if `window` is set anew.
         window = self.components_.shape[2] if hasattr(self, "components_") else self.window
-        return Layout(window, self.max_gap, open_start=self.learn_lengths, open_end=self.learn_lengths)
+        return WindowGeometry(
+            window, self.max_gap, open_start=self.learn_lengths, open_end=self.learn_lengths
+        )
 
     def _objective(self) -> Objective:
         beta = self.beta if self.beta is not None else 0.0 if self.loss == "squared" else 0.5
@@ -290,17 +292,17 @@ class SWoTTeD(RiskMixin, PhenotypeModel):
     def _check_parameters(self) -> None:
         if self.loss not in LOSSES:
             raise InputError(f"loss must be one of {', '.join(LOSSES)}, not {self.loss!r}")
-        self._require("n_components", at_least=1, at_most=MOST_PHENOTYPES, whole=True)
-        self._require("window", at_least=1, at_most=MOST_WINDOW, whole=True)
-        self._require("max_gap", at_least=0, at_most=MOST_WINDOW, whole=True)
+        self._require("n_components", at_least=1, at_most=MAX_PHENOTYPES, whole=True)
+        self._require("window", at_least=1, at_most=MAX_WINDOW, whole=True)
+        self._require("max_gap", at_least=0, at_most=MAX_WINDOW, whole=True)
         self._require("n_rounds", at_least=1, whole=True)
         self._require("alpha", at_least=0)
         self._require("distinctness", at_least=0, at_most=1)
         if self.beta is not None:
             self._require("beta", at_least=0)
-        if comb(self.window - 1 + self.max_gap, self.max_gap) > MOST_VARIANTS:
+        if comb(self.window - 1 + self.max_gap, self.max_gap) > MAX_VARIANTS:
             raise InputError(
-                f"{self.max_gap} idle steps fit into a window of {self.window} in more than {MOST_VARIANTS} "
+                f"{self.max_gap} idle steps fit into a window of {self.window} in more than {MAX_VARIANTS} "
                 "ways; lower max_gap or the window, or take longer steps"
             )
 

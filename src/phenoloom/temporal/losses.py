@@ -10,7 +10,7 @@ LOSSES = {"bernoulli": BERNOULLI, "poisson": POISSON, "squared": SQUARED}
 
 FLOOR = 1e-5  # added to every reconstruction, so that an unexplained event has a finite loss
 GAP_COST = 0.25  # for each occurrence with idle steps, so that a tie goes to the one without
-MOST_ODDS = 1e3  # the background of a code that is never absent
+MAX_ODDS = 1e3  # the background of a code that is never absent
 
 
 class Objective(NamedTuple):
@@ -19,14 +19,14 @@ class Objective(NamedTuple):
     loss: int
     alpha: float
     beta: float
-    most_weight: float
-    most_pathway: float
+    max_weight: float
+    max_pathway: float
     background: bool
 
 
 def best_constant(loss: int, means: np.ndarray) -> np.ndarray:
     """The reconstruction with the least loss for cells of these means."""
-    return np.maximum(means / np.maximum(1 - means, 1 / MOST_ODDS) if loss < POISSON else means, FLOOR)
+    return np.maximum(means / np.maximum(1 - means, 1 / MAX_ODDS) if loss < POISSON else means, FLOOR)
 
 
 def constant_losses(loss: int, y: np.ndarray, totals: np.ndarray, cells: np.ndarray) -> np.ndarray:

@@ -10,8 +10,8 @@ import numpy as np
 
 from phenoloom.core.sequences import Sequences
 from phenoloom.engine.jit import kernel
-from phenoloom.temporal.layout import Layout
 from phenoloom.temporal.phenotypes import Entries, Phenotypes
+from phenoloom.temporal.window_geometry import WindowGeometry
 
 
 class Matches(NamedTuple):
@@ -21,13 +21,13 @@ class Matches(NamedTuple):
     places: np.ndarray
 
 
-def best_matches(X: Sequences, layout: Layout, components: np.ndarray) -> Matches:
+def best_matches(X: Sequences, layout: WindowGeometry, components: np.ndarray) -> Matches:
     """`components` is (phenotypes, codes, window). A window may overhang either end of the stay."""
     entries = Phenotypes.from_dense(layout, components, np.zeros(X.n_codes)).entries
     return Matches(*_match(X.offsets, X.codes, X.steps, X.values, X.lengths, entries))
 
 
-def matched_steps(layout: Layout, places: np.ndarray) -> np.ndarray:
+def matched_steps(layout: WindowGeometry, places: np.ndarray) -> np.ndarray:
     """(places, window): the step of the stay on which each step of the phenotype fell."""
     starts, variants = np.divmod(places.astype(np.int64), layout.variants)
     return starts[:, None] - (layout.span - 1) + layout.lags[variants]

@@ -4,19 +4,21 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from phenoloom.temporal import blocks as tasks
-from phenoloom.temporal.descent import Descent, nth_largest
 from phenoloom.temporal.losses import SATURATED, SQUARED
+from phenoloom.temporal.multiplicative_updates import Descent, nth_largest
 from phenoloom.temporal.phenotypes import Phenotypes
 
 _FREQUENT = 0.4  # the share of cells from which a code may ride along
 _TIED = 0.6  # the lift at which a code belongs to a phenotype
 _NEGLIGIBLE = 0.02  # the share of a code's events that may go unexplained
-_FAINT = 0.04  # of a draft's largest weight; anything less is left for `Descent.widen` to find
-_MOST_WEIGHTS = 12  # in a draft, for each step of the window
+MIN_RELATIVE_WEIGHT = (
+    0.04  # of a draft's largest weight; anything less is left for `Descent.grow_active_set` to find
+)
+MAX_WEIGHTS = 12  # in a draft, for each step of the window
 _NEARLY_EXACT = 0.02  # a misfit
 _STRAY = 0.3  # of a whole weight
 _WANTED = 0.6  # the pull over push from which a place would take a share of a code's noise
-_MOST_PLACES = 24  # over which one code's noise is spread
+MAX_PLACES = 24  # over which one code's noise is spread
 _ALIKE = 0.97  # the share of the best window's strength that is as good
 
 
@@ -32,8 +34,8 @@ def recentre(descent: Descent, lift: np.ndarray) -> np.ndarray:
     return best_windows(descent, lift, descent.layout.window - 1)
 
 
-def drop_passengers(descent: Descent, phenotypes: Phenotypes) -> Phenotypes:
-    """Take a frequent code out of the phenotypes that it has no tie to, if its others cover its events.
+def drop_spurious_codes(descent: Descent, phenotypes: Phenotypes) -> Phenotypes:
+    """Remove a frequent code from phenotypes where its lift is low, if the others still explain its events.
 
     The Bernoulli loss rewards odds above 1, which the bounds deny to one phenotype alone. So a code that fills
     most cells creeps into every phenotype, although that explains no further event.
@@ -46,7 +48,7 @@ def drop_passengers(descent: Descent, phenotypes: Phenotypes) -> Phenotypes:
         tied &= phenotypes.weights > _STRAY
     *_, uncovered = descent.sum(tasks.unexplained, phenotypes.keep(tied).entries)
     crowded = (rates >= _FREQUENT) & (uncovered <= _NEGLIGIBLE * descent.n_events)
-    # The passengers that stay would only swell, with nothing left to explain.
+    # The spurious weights that stay would only swell, with nothing left to explain.
     if descent.misfit(phenotypes) < _NEARLY_EXACT:
         descent.still[phenotypes.codes[~tied]] = True
         descent.still &= (rates >= _FREQUENT) & ~crowded
@@ -64,7 +66,7 @@ def spread_noise(descent: Descent, phenotypes: Phenotypes) -> Phenotypes:
     dense, (growth, _) = phenotypes.to_dense(), descent.growth(phenotypes)
     growth *= dense < _STRAY * dense.max(axis=(1, 2), keepdims=True)
     places = (growth > _WANTED) & ((growth > _WANTED).mean(axis=(0, 2)) > 0.5)[:, None]
-    places &= (dense > 0) | (growth >= nth_largest(growth.swapaxes(0, 1), _MOST_PLACES))
+    places &= (dense > 0) | (growth >= nth_largest(growth.swapaxes(0, 1), MAX_PLACES))
     even = (dense * places).sum(axis=(0, 2)) / np.maximum(places.sum(axis=(0, 2)), 1)
     return Phenotypes.from_dense(
         descent.layout, np.where(places, even[:, None], dense), phenotypes.background
@@ -91,9 +93,9 @@ def best_windows(descent: Descent, lift: np.ndarray, preferred: np.ndarray | int
     distance = np.abs(np.arange(strength.shape[1]) - np.reshape(preferred, (-1, 1)))
     good = strength >= _ALIKE * strength.max(axis=1, keepdims=True)
     first = np.argmin(np.where(good, distance, np.inf), axis=1)
-    drafts = sliding_window_view(lift, window, axis=2)[rows, :, first] ** 2
-    flat = drafts.reshape(len(lift), -1)
+    candidates = sliding_window_view(lift, window, axis=2)[rows, :, first] ** 2
+    flat = candidates.reshape(len(lift), -1)
     flat = flat / np.maximum(flat.max(axis=1, keepdims=True), 1e-12)
-    flat[flat < np.maximum(nth_largest(flat, _MOST_WEIGHTS * window), _FAINT)] = 0
+    flat[flat < np.maximum(nth_largest(flat, MAX_WEIGHTS * window), MIN_RELATIVE_WEIGHT)] = 0
     typical = descent.totals / np.maximum(descent.n_events, 1)
-    return (flat.reshape(drafts.shape) * typical[:, None]).astype(np.float32)
+    return (flat.reshape(candidates.shape) * typical[:, None]).astype(np.float32)

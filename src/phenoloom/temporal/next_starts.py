@@ -28,7 +28,7 @@ PRIOR_STARTS = 4.0  # how many starts of one code the pattern of all codes is wo
 MIN_SHARE = 0.2  # of the first term, below which the regression may not take a chance
 
 
-class Forecaster(NamedTuple):
+class StartForecaster(NamedTuple):
     """`rates` is (histories, codes) and `by_step` (steps, codes). B is `left @ right`, among `codes`."""
 
     rates: np.ndarray
@@ -83,7 +83,7 @@ class _Past(NamedTuple):
         return sparse.hstack([self.table(part)[:, codes] for part in parts], format="csr")
 
 
-def learn_forecaster(X: Sequences, favoured: np.ndarray, rng: np.random.Generator) -> Forecaster:
+def learn_forecaster(X: Sequences, favoured: np.ndarray, rng: np.random.Generator) -> StartForecaster:
     """The regression takes the `favoured` codes (a mask) first, and then the most frequent."""
     X = X.starts()
     ends = offsets_of(X.lengths - 1)
@@ -118,7 +118,7 @@ def learn_forecaster(X: Sequences, favoured: np.ndarray, rng: np.random.Generato
     rates, by_step, centre, left, right = (
         part.astype(np.float32) for part in (rates, by_step, centre, weights @ right.T, right)
     )
-    return Forecaster(rates, by_step, codes, centre, left, right)
+    return StartForecaster(rates, by_step, codes, centre, left, right)
 
 
 def _rates_by_history(past: _Past, started: sparse.csr_array) -> np.ndarray:

@@ -14,14 +14,16 @@ import numpy as np
 
 from phenoloom.core.sequences import Sequences
 from phenoloom.engine.jit import kernel
-from phenoloom.temporal.layout import Layout
 from phenoloom.temporal.phenotypes import Entries, Phenotypes
+from phenoloom.temporal.window_geometry import WindowGeometry
 
 
 def following(X: Sequences, components: np.ndarray) -> np.ndarray:
     """(stays, phenotypes, 3): F as recorded, with the steps shuffled, and backwards. Only starts count."""
     X = X.starts()
-    entries = Phenotypes.from_dense(Layout(components.shape[2]), components, np.zeros(X.n_codes)).entries
+    entries = Phenotypes.from_dense(
+        WindowGeometry(components.shape[2]), components, np.zeros(X.n_codes)
+    ).entries
     return _following(X.offsets, X.codes, X.steps, X.values, X.lengths, entries)
 
 

@@ -12,13 +12,12 @@ from phenoloom.core.sequences import Sequences
 from phenoloom.engine.workers import Workers
 from phenoloom.outcomes.logistic import check_outcome, fit_head
 from phenoloom.temporal import projection
-from phenoloom.temporal.descent import Descent
 from phenoloom.temporal.estimator import SWoTTeD
-from phenoloom.temporal.layout import Layout
 from phenoloom.temporal.lengths import lengths_of
 from phenoloom.temporal.losses import best_constant
 from phenoloom.temporal.matching import best_matches
-from phenoloom.temporal.next_starts import Forecaster, learn_forecaster
+from phenoloom.temporal.multiplicative_updates import Descent
+from phenoloom.temporal.next_starts import StartForecaster, learn_forecaster
 from phenoloom.temporal.patterns import (
     find_patterns,
     half_matches,
@@ -26,6 +25,7 @@ from phenoloom.temporal.patterns import (
 )
 from phenoloom.temporal.search import search
 from phenoloom.temporal.supervision import most_telling, teaching_rows, telling_pairs
+from phenoloom.temporal.window_geometry import WindowGeometry
 
 SPARE_PHENOTYPES = (
     24  # room in the decomposition for the bundles of routine orders, which would crowd patterns out
@@ -148,7 +148,7 @@ class OrderedSWoTTeD(SWoTTeD):
         places = np.arange(self.n_components)
         self.ordered_, self.from_outcome_ = places < len(ordered), places < n_pairs
         self.thresholds_ = half_matches(self.components_) * self.ordered_
-        self.lengths_ = lengths_of(self.components_, faint=0)
+        self.lengths_ = lengths_of(self.components_, min_share=0)
         self.empty_phenotypes_ = np.flatnonzero(~self._code_weights().any(axis=1))
         if y is not None:
             self._fit_risks(X, y, rng)
@@ -205,7 +205,7 @@ class OrderedSWoTTeD(SWoTTeD):
     def forecast(self, X: Any, mask: Any = None) -> np.ndarray:
         """(patients, codes): the chance that each code starts on the step after the last; 0 if it is running."""
         check_is_fitted(self)
-        return Forecaster(*self.forecaster_).predict(self._checked(X, mask))
+        return StartForecaster(*self.forecaster_).predict(self._checked(X, mask))
 
     def _occurrences(self, X: Sequences, least: float) -> list[tuple[np.ndarray, ...]]:
         return [projection.best_occurrences(X, self._layout(), self.components_, self.thresholds_, least)]
@@ -243,7 +243,7 @@ class OrderedSWoTTeD(SWoTTeD):
     def _code_weights(self) -> np.ndarray:
         return peaks_of(self.components_) + self.untimed_components_
 
-    def _layout(self) -> Layout:
+    def _layout(self) -> WindowGeometry:
         # A phenotype that ends early must still be able to start on a stay's last step.
         return replace(super()._layout(), open_end=True)
 

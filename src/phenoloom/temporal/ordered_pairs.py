@@ -6,21 +6,21 @@ from scipy.special import xlogy
 
 from phenoloom.core.ragged import offsets_of
 from phenoloom.core.sequences import Sequences
-from phenoloom.temporal.layout import Layout
 from phenoloom.temporal.matching import best_matches
+from phenoloom.temporal.window_geometry import WindowGeometry
 
 THRESHOLD = 1.0  # one code of the two is no match
 _FALSE_ALARM = 0.01  # the chance of any pair where timing means nothing
 _CANDIDATES = 32
-_MOST_CODES = 1_000  # the most frequent
+MAX_CODES = 1_000  # the most frequent
 _LAG_EVIDENCE = 2.0  # for a further lag of a pair that is already a candidate
 
 
-def find_pairs(X: Sequences, y: np.ndarray, layout: Layout, most: int) -> np.ndarray:
+def find_pairs(X: Sequences, y: np.ndarray, layout: WindowGeometry, most: int) -> np.ndarray:
     """Up to `most` phenotypes of one code, and another on some later steps. Those that raise the risk come first."""
     starts = X.starts()  # a drug that runs for days is one decision
     stays, codes, steps = (each[starts.values > 0] for each in (starts.stays, starts.codes, starts.steps))
-    frequent = np.argsort(-np.bincount(codes, minlength=X.n_codes), kind="stable")[:_MOST_CODES]
+    frequent = np.argsort(-np.bincount(codes, minlength=X.n_codes), kind="stable")[:MAX_CODES]
     slots = offsets_of(X.lengths + layout.window)
     ones = np.ones(len(codes), dtype=np.float32)
     by_step = sparse.csr_array((ones, (slots[stays] + steps, codes)), (slots[-1], X.n_codes))[:, frequent]
@@ -38,14 +38,14 @@ def find_pairs(X: Sequences, y: np.ndarray, layout: Layout, most: int) -> np.nda
     pairs = np.argwhere(strength > least / 2)
     pairs = pairs[np.argsort(-strength[tuple(pairs.T)], kind="stable")[:_CANDIDATES]]
 
-    drafts = np.zeros((len(pairs), X.n_codes, layout.window), dtype=np.float32)
-    for draft, (first, second) in zip(drafts, pairs, strict=True):
+    candidates = np.zeros((len(pairs), X.n_codes, layout.window), dtype=np.float32)
+    for candidate, (first, second) in zip(candidates, pairs, strict=True):
         by_lag = evidence[:, first, second]
-        draft[frequent[first], 0] = 1
-        draft[frequent[second], by_lag * np.sign(by_lag[np.abs(by_lag).argmax()]) > _LAG_EVIDENCE] = 1
+        candidate[frequent[first], 0] = 1
+        candidate[frequent[second], by_lag * np.sign(by_lag[np.abs(by_lag).argmax()]) > _LAG_EVIDENCE] = 1
     if not len(pairs):
-        return drafts
-    timed = best_matches(X, layout, drafts).scores > THRESHOLD
+        return candidates
+    timed = best_matches(X, layout, candidates).scores > THRESHOLD
     eligible = (by_stay[:, pairs[:, 0]] * by_stay[:, pairs[:, 1]]).toarray() > 0
     chosen: list[int] = []
     while len(chosen) < most:
@@ -56,7 +56,7 @@ def find_pairs(X: Sequences, y: np.ndarray, layout: Layout, most: int) -> np.nda
             break
         chosen.append(best)
         eligible &= ~timed[:, [best]]
-    return drafts[chosen]
+    return candidates[chosen]
 
 
 def _count(

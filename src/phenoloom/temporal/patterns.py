@@ -13,12 +13,12 @@ from scipy import sparse
 
 from phenoloom.core.ragged import offsets_of, owners_at, runs
 from phenoloom.core.sequences import Sequences
-from phenoloom.temporal.layout import Layout
 from phenoloom.temporal.lengths import trim
+from phenoloom.temporal.marginal_gain import twins
 from phenoloom.temporal.matching import best_matches, matched_steps
-from phenoloom.temporal.merit import twins
 from phenoloom.temporal.next_starts import MAX_STEP_OF_STAY
 from phenoloom.temporal.order_test import following, order_z
+from phenoloom.temporal.window_geometry import WindowGeometry
 
 MIN_TRAINING_Z = 3.0  # of a pattern's order; dozens are tried, and each was fitted to these stays
 MIN_CANDIDATE_Z = 1.0  # for one that gets no place, but may stand for a phenotype of another fit
@@ -31,7 +31,12 @@ SEEDS_A_PLACE = 4
 
 
 def find_patterns(
-    X: Sequences, layout: Layout, components: np.ndarray, places: int, size: int, rng: np.random.Generator
+    X: Sequences,
+    layout: WindowGeometry,
+    components: np.ndarray,
+    places: int,
+    size: int,
+    rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The distinct patterns that `X` follows, the surest first; and all candidates that show some order.
 
@@ -44,7 +49,7 @@ def find_patterns(
     shares = _around_components(routine, layout, components, size)
     for batches_left in range(1 + -(-SEEDS_A_PLACE * places // SEEDS_A_BATCH), -1, -1):
         shares = shares[shares.any(axis=1).sum(axis=1) > 1]
-        drafts = trim(shorten(shares, size), faint=0)
+        drafts = trim(shorten(shares, size), min_share=0)
         unfolding = _unfold(drafts)
         shares, drafts = shares[unfolding], drafts[unfolding]
         z = order_z(following(X, drafts))
@@ -121,7 +126,9 @@ class _Routine:
         return shares.transpose(0, 2, 1)
 
 
-def _around_components(routine: _Routine, layout: Layout, components: np.ndarray, size: int) -> np.ndarray:
+def _around_components(
+    routine: _Routine, layout: WindowGeometry, components: np.ndarray, size: int
+) -> np.ndarray:
     """Each is also tried from its heaviest step alone: the solver leaves out a sequel that only some have."""
     leads = np.zeros_like(components)
     leads[:, :, 0] = components[

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phenoloom.engine.jit import kernel
-from phenoloom.temporal.layout import Layout
+from phenoloom.temporal.window_geometry import WindowGeometry
 
 
 class Entries(NamedTuple):
@@ -29,7 +29,7 @@ class Entries(NamedTuple):
 class Phenotypes:
     """Weights sorted by code, and each code's background."""
 
-    layout: Layout
+    layout: WindowGeometry
     rank: int
     codes: np.ndarray
     owners: np.ndarray
@@ -38,7 +38,7 @@ class Phenotypes:
     background: np.ndarray
 
     @classmethod
-    def from_dense(cls, layout: Layout, dense: np.ndarray, background: np.ndarray) -> "Phenotypes":
+    def from_dense(cls, layout: WindowGeometry, dense: np.ndarray, background: np.ndarray) -> "Phenotypes":
         """From a (rank, codes, window) array."""
         owners, codes, steps = np.unravel_index(np.flatnonzero(dense != 0), dense.shape)
         by_code = np.argsort(codes, kind="stable")

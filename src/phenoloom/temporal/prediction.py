@@ -15,18 +15,18 @@ from phenoloom.core.ragged import offsets_of, owners_at
 from phenoloom.core.sequences import Sequences
 
 _CUTS = 256  # stays, cut at a random step, from which the forecast's regression is learnt
-_MOST_EVENTS = 30_000  # from which it is learnt how often a code goes on
+MAX_EVENTS = 30_000  # from which it is learnt how often a code goes on
 _PRIOR_CELLS = 50.0  # how many cells a code's overall rate is worth
 _PRIOR_SPREAD = 3.0  # and how much variation the slopes that all codes share
 _HIDDEN_SHARE = 0.1
-_MOST_EMPTY_PER_EVENT = 20  # among hidden cells
+MAX_EMPTY_PER_EVENT = 20  # among hidden cells
 
 
-class Outlook(Protocol):
+class Forecaster(Protocol):
     """What a model says of the end of each stay."""
 
     @property
-    def held_codes(self) -> np.ndarray:
+    def active_codes(self) -> np.ndarray:
         """The codes that it says anything of."""
 
     def last_and_next(self, X: Sequences) -> np.ndarray:
@@ -88,12 +88,14 @@ def _transitions(X: Sequences, rates: np.ndarray) -> np.ndarray:
     )
 
 
-def learn_forecast(model: Outlook, X: Sequences, rates: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def learn_forecast(
+    model: Forecaster, X: Sequences, rates: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
     """(2, codes, 3): the regressions that `forecast` needs, for codes absent and present on the last step."""
-    levels = _transitions(X[:: -(-len(X.codes) // _MOST_EVENTS)], rates)
+    levels = _transitions(X[:: -(-len(X.codes) // MAX_EVENTS)], rates)
     regressions = np.pad(levels[:, :, None], ((0, 0), (0, 0), (0, 2)))
     ends = offsets_of(X.lengths - 1)
-    held = model.held_codes
+    held = model.active_codes
     if ends[-1] == 0 or not len(held):
         return regressions
     cuts = np.sort(rng.choice(ends[-1], min(_CUTS, ends[-1]), replace=False))
@@ -110,8 +112,8 @@ def learn_forecast(model: Outlook, X: Sequences, rates: np.ndarray, rng: np.rand
     return regressions
 
 
-def forecast(model: Outlook, X: Sequences, regressions: np.ndarray, binary: bool) -> np.ndarray:
-    held, before = model.held_codes, X.column(X.lengths - 1) > 0
+def forecast(model: Forecaster, X: Sequences, regressions: np.ndarray, binary: bool) -> np.ndarray:
+    held, before = model.active_codes, X.column(X.lengths - 1) > 0
     absent, present = _predict(regressions, np.zeros(2), binary).astype(np.float32)
     means, features = np.where(before, present, absent), model.last_and_next(X)
     absent, present = (_predict(regression[held], features, binary) for regression in regressions)
@@ -129,7 +131,7 @@ def predict_hidden(
     slot_offsets, events = offsets_of(X.lengths), np.flatnonzero(X.values > 0)
     events = events[rng.random(len(events)) < _HIDDEN_SHARE]
     n_cells = int(slot_offsets[-1]) * X.n_codes
-    n_drawn = max(1, min(round(_HIDDEN_SHARE * n_cells), _MOST_EMPTY_PER_EVENT * len(events)))
+    n_drawn = max(1, min(round(_HIDDEN_SHARE * n_cells), MAX_EMPTY_PER_EVENT * len(events)))
     slots, codes = np.divmod(np.sort(rng.choice(n_cells, n_drawn, replace=False)), X.n_codes)
     stays = owners_at(slot_offsets, slots)
     drawn = stays, codes, slots - slot_offsets[stays]

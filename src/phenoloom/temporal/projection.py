@@ -12,15 +12,15 @@ from phenoloom.engine.jit import kernel
 from phenoloom.engine.workers import Workers
 from phenoloom.temporal.blocks import sweep_block
 from phenoloom.temporal.event_kernels import convolve_at, convolve_stay, match
-from phenoloom.temporal.layout import Layout
 from phenoloom.temporal.losses import Objective
 from phenoloom.temporal.matching import best_matches, matched_steps
 from phenoloom.temporal.phenotypes import Entries, Phenotypes
 from phenoloom.temporal.sweep import NO_SUMS
 from phenoloom.temporal.tiles import Block, by_stay, make_block, reset_pathways, split
+from phenoloom.temporal.window_geometry import WindowGeometry
 
 UPDATES = 30  # the same for every stay, so that none depends on its company
-_LEAST_PATHWAY = 1e-4
+MIN_PATHWAY = 1e-4
 
 
 class Projected(NamedTuple):
@@ -52,14 +52,14 @@ class Projector:
     n_jobs: int | None
 
     @property
-    def held_codes(self) -> np.ndarray:
+    def active_codes(self) -> np.ndarray:
         return self.phenotypes.entries.codes
 
     def last_and_next(self, X: Sequences) -> np.ndarray:
-        """For `prediction.Outlook`. The stays are not over, so an occurrence may still be running."""
+        """For `prediction.Forecaster`. The stays are not over, so an occurrence may still be running."""
         running = replace(self.phenotypes, layout=replace(self.phenotypes.layout, open_end=True))
         return np.minimum(
-            replace(self, phenotypes=running).stack(_last_and_next, X), self.objective.most_weight
+            replace(self, phenotypes=running).stack(_last_and_next, X), self.objective.max_weight
         )
 
     def map(self, read: Callable[..., Any], X: Sequences, *shared: Any) -> tuple[np.ndarray, list[Any]]:
@@ -81,14 +81,14 @@ class Projector:
 
     def at_entries(self, X: Sequences) -> np.ndarray:
         """The convolution at each entry, capped at the largest weight."""
-        return np.minimum(np.concatenate(self.each(_at_entries, X)), self.objective.most_weight)
+        return np.minimum(np.concatenate(self.each(_at_entries, X)), self.objective.max_weight)
 
     def _read(self, rows: np.ndarray, read: Callable[..., Any], X: Sequences, shared: Any) -> Any:
         X = X[rows]
         block, entries = make_block(X, self.phenotypes.layout), self.phenotypes.entries
         reset_pathways(block, self.phenotypes.rank)
         sweep_block(block, entries, self.objective, UPDATES, NO_SUMS)
-        block.pathways *= block.pathways >= _LEAST_PATHWAY
+        block.pathways *= block.pathways >= MIN_PATHWAY
         return read(
             Projected(X, block, by_stay(block, entries.n_rows), self.phenotypes, self.thresholds),
             rows,
@@ -157,7 +157,7 @@ def occurrences(projected: Projected, rows: np.ndarray, least: float) -> tuple[n
 
 
 def best_occurrences(
-    X: Sequences, layout: Layout, components: np.ndarray, thresholds: np.ndarray, least: float
+    X: Sequences, layout: WindowGeometry, components: np.ndarray, thresholds: np.ndarray, least: float
 ) -> tuple[np.ndarray, ...]:
     """As `occurrences`, for phenotypes whose membership is their best match in a stay, less a threshold."""
     scores, places = best_matches(X, layout, components)

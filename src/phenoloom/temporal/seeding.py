@@ -3,12 +3,12 @@
 import numpy as np
 
 from phenoloom.temporal import blocks as tasks
-from phenoloom.temporal.descent import Descent
-from phenoloom.temporal.merit import cost_of_starts, event_prices, twins
+from phenoloom.temporal.marginal_gain import cost_of_starts, event_prices, twins
 from phenoloom.temporal.moves import best_windows, lift_of, ties
+from phenoloom.temporal.multiplicative_updates import Descent
 from phenoloom.temporal.phenotypes import Phenotypes
 
-_LEAST_TRIES = 48  # beside a background
+MIN_TRIES = 48  # beside a background
 _MIXTURES = 16
 
 
@@ -25,7 +25,7 @@ def reseed(
 
     tries = 2 * count + 2
     if descent.objective.background:  # it leaves the common codes unexplained for good, so they must not lead
-        tries, company = max(tries, _LEAST_TRIES) // 2, _company(descent, phenotypes, mass, squares, rng)
+        tries, company = max(tries, MIN_TRIES) // 2, _company(descent, phenotypes, mass, squares, rng)
         drawn = np.argsort(-(company**2) / rng.exponential(size=n_codes))  # without replacement
         sociable = drawn[: min(tries, np.count_nonzero(company))]
         codes = np.r_[sociable, _draw_evenly(np.sqrt(mass), 2 * tries - len(sociable), rng)]
@@ -43,11 +43,11 @@ def reseed(
     anchors[strong, 1], anchors[strong, 2] = chosen[strong] // len(lags), chosen[strong] % len(lags) + lags[0]
     events, exposure = descent.sum(tasks.unexplained_around, phenotypes.entries, anchors, lags)
     lift = lift_of(events, exposure, base, peak)
-    drafts = best_windows(descent, lift, rng.integers(window, size=len(codes)))
+    candidates = best_windows(descent, lift, rng.integers(window, size=len(codes)))
 
     starts, prices = exposure[:, 0, window - 1], peak * event_prices(descent)
     promise = starts * ((lift**2).sum(axis=2) @ prices) - cost_of_starts(descent, starts)
-    pool = np.concatenate([others, drafts[np.argsort(-promise, kind="stable")]])
+    pool = np.concatenate([others, candidates[np.argsort(-promise, kind="stable")]])
     repeats = twins(pool)[len(others) :]
     return pool[len(others) :][np.argsort(repeats, kind="stable")[:count]]
 

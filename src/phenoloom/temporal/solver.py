@@ -8,14 +8,14 @@ import numpy as np
 from phenoloom.core.sequences import Sequences
 from phenoloom.engine.workers import Workers
 from phenoloom.temporal import blocks as tasks
-from phenoloom.temporal.descent import Descent
-from phenoloom.temporal.layout import Layout
 from phenoloom.temporal.lengths import trim
 from phenoloom.temporal.losses import Objective
-from phenoloom.temporal.merit import by_merit, worth
-from phenoloom.temporal.moves import drop_passengers
+from phenoloom.temporal.marginal_gain import by_gain, marginal_gains
+from phenoloom.temporal.moves import drop_spurious_codes
+from phenoloom.temporal.multiplicative_updates import Descent
 from phenoloom.temporal.phenotypes import Phenotypes
 from phenoloom.temporal.search import search
+from phenoloom.temporal.window_geometry import WindowGeometry
 
 _SWEEPS = 10  # in each stage after the search
 
@@ -31,7 +31,7 @@ class Fitted(NamedTuple):
 @dataclass(frozen=True)
 class Solver:
     workers: Workers
-    layout: Layout
+    layout: WindowGeometry
     objective: Objective
     rank: int
     rng: np.random.Generator
@@ -45,8 +45,8 @@ class Solver:
             descent = Descent(self.workers, X, self.layout, descent.objective, self.rank)
             descent.n_sweeps = n_sweeps
             phenotypes = descent.resume(descent.cover(phenotypes.to_dense(), self.rng))
-            phenotypes = descent.run(descent.widen(phenotypes), _SWEEPS // 2)
-        phenotypes = drop_passengers(descent, phenotypes)
+            phenotypes = descent.run(descent.grow_active_set(phenotypes), _SWEEPS // 2)
+        phenotypes = drop_spurious_codes(descent, phenotypes)
         descent.objective = self.objective
         if self.layout.open_start:
             phenotypes = descent.resume(trim(phenotypes.to_dense()))
@@ -56,9 +56,9 @@ class Solver:
         """Put the newcomers first, as they are, in place of their twins or of the phenotypes worth least."""
         sample = self._sample(X)
         descent = Descent(self.workers, sample, self.layout, self.objective, self.rank)
-        merits = worth(descent, descent.resume(fitted.components))
+        gains = marginal_gains(descent, descent.resume(fitted.components))
         pinned, pool = len(newcomers), np.concatenate([newcomers, fitted.components])
-        order = by_merit(pool, np.r_[np.full(pinned, np.inf), merits])
+        order = by_gain(pool, np.r_[np.full(pinned, np.inf), gains])
         kept = order[order >= pinned][: self.rank - pinned]
         if sample is not X:
             descent = Descent(self.workers, X, self.layout, self.objective, self.rank)

@@ -9,18 +9,18 @@ from phenoloom.engine.lanes import LANES, Lanes, any_lane, load, log, maximum, m
 from phenoloom.temporal.losses import GAP_COST, Objective
 from phenoloom.temporal.phenotypes import Entries
 
-LEAST_PATHWAY = 1e-6  # a start at exactly zero could never grow again
+MIN_PATHWAY = 1e-6  # a start at exactly zero could never grow again
 INERTIA = 0.75  # the share of a value's last change that it repeats, while the direction holds
-MOST_GROWTH = 4.0  # in one update, beyond the plain step
+MAX_GROWTH = 4.0  # in one update, beyond the plain step
 
 
 class Scratch(NamedTuple):
-    """By step, except for `pull` and `push`, which have the form of a tile's pathways."""
+    """By step, except for `grad_neg` and `grad_pos`, which have the form of a tile's pathways."""
 
     observed: np.ndarray
     values: np.ndarray  # of one code
-    pull: np.ndarray
-    push: np.ndarray
+    grad_neg: np.ndarray
+    grad_pos: np.ndarray
     usage: np.ndarray  # one phenotype's starts, summed over its variants
     shares: np.ndarray
     crowding: np.ndarray
@@ -94,26 +94,26 @@ def update(
 
     Impossible starts are zero, and stay so.
     """
-    most, stride = objective.most_pathway, length * LANES
+    most, stride = objective.max_pathway, length * LANES
     pushed_before = pushed_after = spread(0)
     for start in range(length - entries.span + 1):
         first, crowding = row + start * LANES, load(scratch.crowding, start * LANES)
         usage = pushed = spread(0)
         for variant in range(entries.variants):
             at, cost = first + variant * stride, np.float32(GAP_COST if variant else 1e-12)
-            push, before = load(scratch.push, at), load(pathways, origin + at)
-            ratio = load(scratch.pull, at) / (push + crowding + cost)
-            carried = INERTIA * (minimum(load(momentum, origin + at), MOST_GROWTH) - 1)
+            grad_pos, before = load(scratch.grad_pos, at), load(pathways, origin + at)
+            ratio = load(scratch.grad_neg, at) / (grad_pos + crowding + cost)
+            carried = INERTIA * (minimum(load(momentum, origin + at), MAX_GROWTH) - 1)
             change = where(carried * (ratio - 1) > 0, ratio + ratio * carried, ratio)
-            after = where(before > 0, maximum(before * change, LEAST_PATHWAY), 0)
+            after = where(before > 0, maximum(before * change, MIN_PATHWAY), 0)
             after = minimum(after, most) if entries.variants == 1 else after
             store(momentum, origin + at, change)
             store(pathways, origin + at, after)
-            store(scratch.pull, at, 0)
-            store(scratch.push, at, 0)
+            store(scratch.grad_neg, at, 0)
+            store(scratch.grad_pos, at, 0)
             usage += after
-            pushed_before += push * before
-            pushed += push * after
+            pushed_before += grad_pos * before
+            pushed += grad_pos * after
         if entries.variants > 1:  # they share one bound
             scale = most / maximum(usage, most)
             pushed *= scale

@@ -5,9 +5,9 @@ from scipy.special import logit
 
 from phenoloom.core.sequences import Sequences
 from phenoloom.outcomes.logistic import fit_head, log_losses
-from phenoloom.temporal.layout import Layout
 from phenoloom.temporal.matching import best_matches
 from phenoloom.temporal.ordered_pairs import THRESHOLD, find_pairs
+from phenoloom.temporal.window_geometry import WindowGeometry
 
 MAX_PAIR_SHARE = 0.375  # of the phenotypes, at distinctness 0
 MIN_GAIN = 10.0  # in log likelihood, that a pair must add to the phenotypes that come with it
@@ -27,7 +27,7 @@ def teaching_rows(y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def telling_pairs(
-    X: Sequences, y: np.ndarray, described: np.ndarray, layout: Layout, places: float
+    X: Sequences, y: np.ndarray, described: np.ndarray, layout: WindowGeometry, places: float
 ) -> np.ndarray:
     """Pairs whose order says more of `y` than the `described` features do: (pairs, codes, window).
 

@@ -1,7 +1,8 @@
 """The sweep: one pass over a block, which updates its pathways and adds up what updates the phenotypes.
 
-Every gradient is `push - pull`, both non-negative, and a value is multiplied by `pull / push`. Positions count
-floats, so neighbouring steps lie `LANES` apart. A strip may reach past its tile, where no step is observed.
+Every gradient is `grad_pos - grad_neg`, both non-negative: a push down and a pull up. A value is multiplied by
+`grad_neg / grad_pos`. Positions count floats,
+so neighbouring steps lie `LANES` apart. A strip may reach past its tile, where no step is observed.
 """
 
 import numpy as np
@@ -25,9 +26,9 @@ from phenoloom.engine.lanes import (
     totals_of,
     where,
 )
-from phenoloom.temporal.faint import Faint, find_faint, push_everywhere, settle, visit_cells
 from phenoloom.temporal.losses import POISSON, SATURATED, SQUARED, Objective
 from phenoloom.temporal.phenotypes import Entries
+from phenoloom.temporal.rare_codes import RareCodes, find_rare_codes, push_everywhere, settle, visit_cells
 from phenoloom.temporal.starts import Scratch, penalise, update
 from phenoloom.temporal.tiles import Tiles, find_shifts
 
@@ -65,29 +66,31 @@ def sweep(
     )
     n_pairs = len(entries.rows) + len(entries.codes) + entries.n_rows // entries.variants
     pairs, shifts = _zeros(2 * n_pairs * LANES), np.empty(len(entries.rows), dtype=np.int64)
-    value, length, faint = 0.0, 0, find_faint(entries, objective)
+    value, length, rare = 0.0, 0, find_rare_codes(entries, objective)
     for tile in range(len(tiles.step_offsets) - 1):
         first, end = tiles.step_offsets[tile], tiles.step_offsets[tile + 1]
         if end - first != length:
             length = end - first
             find_shifts(tiles, tile, entries, shifts)
-            scratch.pull[:] = scratch.push[:] = 0  # what gathered between the rows may now lie inside one
+            scratch.grad_neg[:] = scratch.grad_pos[:] = (
+                0  # what gathered between the rows may now lie inside one
+            )
         for step in range(length + STRIP):
             stays = tiles.observed[first + step] if step < length else 0
             store(scratch.observed, step * LANES, where(bits(stays), 1, 0))
         for remaining in range(n_updates - 1, -1, -1):
             now = NO_SUMS if remaining else sums
-            if len(faint.pooled):
-                push_everywhere(faint, pathways, first * entries.n_rows * LANES, length, now, scratch)
+            if len(rare.pooled):
+                push_everywhere(rare, pathways, first * entries.n_rows * LANES, length, now, scratch)
                 value += visit_cells(
-                    faint, tiles, tile, pathways, entries, shifts, now, now == SCORED, scratch, pairs
+                    rare, tiles, tile, pathways, entries, shifts, now, now == SCORED, scratch, pairs
                 )
             value += _sweep_tile(
-                tiles, tile, pathways, momentum, entries, faint, shifts, objective, now, scratch, pairs
+                tiles, tile, pathways, momentum, entries, rare, shifts, objective, now, scratch, pairs
             )
     totals = totals_of(pairs, 2 * n_pairs).reshape(-1, 2)
-    if sums and len(faint.pooled):
-        value += settle(faint, entries, objective.loss, totals)
+    if sums and len(rare.pooled):
+        value += settle(rare, entries, objective.loss, totals)
     return totals, value
 
 
@@ -104,7 +107,7 @@ def _sweep_tile(
     pathways: np.ndarray,
     momentum: np.ndarray,
     entries: Entries,
-    faint: Faint,
+    rare: RareCodes,
     shifts: np.ndarray,
     objective: Objective,
     sums: int,
@@ -117,7 +120,7 @@ def _sweep_tile(
     value = 0.0
     for place in range(len(entries.codes)):
         code = np.uint64(entries.codes[place])
-        if faint.places[code] >= 0:
+        if rare.places[code] >= 0:
             continue
         while cell < last_cell and np.uint64(tiles.codes[cell]) <= code:
             if np.uint64(tiles.codes[cell]) == code:
@@ -139,8 +142,8 @@ def _sweep_tile(
             reward, slope = _slopes(objective.loss, x, y, seen)
             for entry in range(begin, end):
                 start, weight = at + shifts[entry], entries.weights[entry]
-                store(scratch.pull, start, load_strip(scratch.pull, start) + weight * reward)
-                store(scratch.push, start, load_strip(scratch.push, start) + weight * slope)
+                store(scratch.grad_neg, start, load_strip(scratch.grad_neg, start) + weight * reward)
+                store(scratch.grad_pos, start, load_strip(scratch.grad_pos, start) + weight * slope)
                 if sums:
                     starts = load_strip(pathways, origin + start)
                     _add(pairs, np.int64(entry), fold(starts * reward), fold(starts * slope))

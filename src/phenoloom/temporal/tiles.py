@@ -13,13 +13,13 @@ from phenoloom.core.ragged import offsets_of
 from phenoloom.core.sequences import Sequences
 from phenoloom.engine.jit import inlined, kernel
 from phenoloom.engine.lanes import LANES, STRIP, Lanes, aligned_zeros, bits, load, spread, store, where
-from phenoloom.temporal.layout import Layout
 from phenoloom.temporal.phenotypes import Entries
+from phenoloom.temporal.window_geometry import WindowGeometry
 
 HIDDEN = -1.0  # the value of a cell that was not observed
 _FIRST_PATHWAY = 0.1
-_LEAST_WORK = 80_000  # below this, handing a block to a thread costs as much as sweeping it
-_MOST_STEPS = 50_000  # in a block
+MIN_WORK = 80_000  # below this, handing a block to a thread costs as much as sweeping it
+MAX_STEPS = 50_000  # in a block
 
 
 class Tiles(NamedTuple):
@@ -40,7 +40,7 @@ class Block:
 
     lengths: np.ndarray
     n_codes: int
-    layout: Layout
+    layout: WindowGeometry
     tiles: Tiles
     starts: np.ndarray  # (stays, variants)
     origins: np.ndarray  # the line of each stay's first start in the table of `by_stay`
@@ -56,14 +56,14 @@ def split(X: Sequences, weights_a_step: int) -> list[np.ndarray]:
     order = np.argsort(X.lengths, kind="stable")
     before = offsets_of(X.lengths[order])[:-1:LANES]
     total = int(X.lengths.sum())
-    worthwhile = np.sqrt(total * (weights_a_step + X.n_codes) / _LEAST_WORK)
+    worthwhile = np.sqrt(total * (weights_a_step + X.n_codes) / MIN_WORK)
     # A block returns sums for every code, which its own events must outweigh.
-    count = int(max(min(worthwhile, 2 + len(X.codes) / (2 * LANES * X.n_codes)), total / _MOST_STEPS))
+    count = int(max(min(worthwhile, 2 + len(X.codes) / (2 * LANES * X.n_codes)), total / MAX_STEPS))
     count = max(1, count - count % 2)
     return np.split(order, LANES * (1 + np.flatnonzero(np.diff(before * count // total))))
 
 
-def make_block(X: Sequences, layout: Layout) -> Block:
+def make_block(X: Sequences, layout: WindowGeometry) -> Block:
     starts = layout.count_starts(X.lengths)
     longest = np.maximum.reduceat(starts[:, 0], np.arange(0, len(X), LANES))
     step_offsets = offsets_of(longest + layout.span - 1)

@@ -8,10 +8,9 @@ from phenoloom.core.sequences import Sequences
 from phenoloom.engine.jit import kernel
 from phenoloom.engine.workers import Workers
 from phenoloom.temporal import blocks as tasks
-from phenoloom.temporal.layout import Layout
 from phenoloom.temporal.losses import (
     FLOOR,
-    MOST_ODDS,
+    MAX_ODDS,
     POISSON,
     SATURATED,
     SQUARED,
@@ -21,12 +20,13 @@ from phenoloom.temporal.losses import (
     expected_value,
 )
 from phenoloom.temporal.phenotypes import Entries, Phenotypes
-from phenoloom.temporal.starts import INERTIA, MOST_GROWTH
+from phenoloom.temporal.starts import INERTIA, MAX_GROWTH
 from phenoloom.temporal.sweep import GRADIENTS, SCORED
 from phenoloom.temporal.tiles import make_block, reset_pathways, split
+from phenoloom.temporal.window_geometry import WindowGeometry
 
-LEAST_WEIGHT = 1e-4  # a falling weight below this leaves the list
-_MOST_ADMITTED = 3  # new weights of one code at a time
+MIN_WEIGHT = 1e-4  # a falling weight below this leaves the list
+MAX_ADMITTED = 3  # new weights of one code at a time
 _ADMIT_ABOVE = 1.2  # the estimated pull over push at which a zero weight joins the list
 
 
@@ -34,7 +34,7 @@ class Descent:
     """Blocks of stays with their pathways, and the objective that they are fitted to."""
 
     def __init__(
-        self, workers: Workers, X: Sequences, layout: Layout, objective: Objective, rank: int
+        self, workers: Workers, X: Sequences, layout: WindowGeometry, objective: Objective, rank: int
     ) -> None:
         self.workers, self.layout, self.objective = workers, layout, objective
         self.blocks = workers.hold(split(X, rank * layout.window), lambda rows: make_block(X[rows], layout))
@@ -42,7 +42,7 @@ class Descent:
         self.n_cells = np.maximum(cells, 1)
         self.constants = best_constant(objective.loss, self.totals / self.n_cells)
         self.resting = self.constants if objective.background else np.full(len(cells), FLOOR)
-        self.least_share = 0.0  # of its code's largest weight; a falling weight below it leaves the list
+        self.min_share = 0.0  # of its code's largest weight; a falling weight below it leaves the list
         self.still = np.zeros(len(cells), dtype=bool)  # the codes whose weights stay as they are
         self.n_sweeps = 0
         self.value = np.inf  # of the objective, at the last sweep
@@ -57,8 +57,8 @@ class Descent:
         codes = np.flatnonzero((self.totals > 0) & ~dense.any(axis=(0, 2)))
         if not len(codes):
             return dense
-        dense, held = dense.copy(), dense.sum(axis=2)
-        loads = held / np.maximum(held.sum(axis=0), 1e-12) @ self.totals
+        dense, frozen = dense.copy(), dense.sum(axis=2)
+        loads = frozen / np.maximum(frozen.sum(axis=0), 1e-12) @ self.totals
         # No sweep can move a code to a phenotype that never starts at its events, so the lightest get most.
         room = np.cumsum(np.maximum(self.totals.sum() / len(dense) - loads, 0))
         for step in {0, self.layout.window - 1}:
@@ -95,9 +95,9 @@ class Descent:
             pairs, swept = self.sum(tasks.sweep_block, *shared)
             if last:
                 self.value = float(swept) + self._unswept(phenotypes)
-            held = self.still[phenotypes.codes] | (phenotypes.owners < pinned)
+            frozen = self.still[phenotypes.codes] | (phenotypes.owners < pinned)
             weights, background, kept = _step(
-                entries, pairs, changes, self.resting, self.objective, held, self.least_share
+                entries, pairs, changes, self.resting, self.objective, frozen, self.min_share
             )
             phenotypes, changes = phenotypes.reweighted(weights, background).keep(kept), changes[kept]
         return phenotypes
@@ -122,11 +122,11 @@ class Descent:
         """
         loss, means = self.objective.loss, self.totals / self.n_cells
         sums = self.sum(tasks.pull_everywhere, phenotypes.entries, loss)
-        pull, usage = (by_step(part, self.layout) for part in sums)
+        grad_neg, usage = (by_step(part, self.layout) for part in sums)
         slopes = {SQUARED: 2 * means, POISSON: np.ones_like(means)}.get(loss, 1 - means)
-        return pull / (usage * slopes[:, None] + self.objective.alpha + 1e-12), usage[:, 0]
+        return grad_neg / (usage * slopes[:, None] + self.objective.alpha + 1e-12), usage[:, 0]
 
-    def widen(self, phenotypes: Phenotypes) -> Phenotypes:
+    def grow_active_set(self, phenotypes: Phenotypes) -> Phenotypes:
         """Give a small value to the zero weights that would grow."""
         objective, dense, (growth, usage) = self.objective, phenotypes.to_dense(), self.growth(phenotypes)
         growth *= dense == 0
@@ -136,9 +136,9 @@ class Descent:
             ratios, expected = growth[rising], usage[owners, steps] * (self.n_events / self.n_cells)[codes]
             evidence = expected * (ratios * np.log(ratios) - ratios + 1)  # a log likelihood ratio
             growth[rising] *= evidence > 2 / 3 * np.log(len(self.totals))
-        wanted = growth >= np.maximum(nth_largest(growth.swapaxes(0, 1), _MOST_ADMITTED), _ADMIT_ABOVE)
-        scale = np.maximum(0.1 * expected_value(objective.loss, self.constants), 2 * LEAST_WEIGHT)
-        first = np.minimum(scale, objective.most_weight)[:, None].astype(np.float32)
+        wanted = growth >= np.maximum(nth_largest(growth.swapaxes(0, 1), MAX_ADMITTED), _ADMIT_ABOVE)
+        scale = np.maximum(0.1 * expected_value(objective.loss, self.constants), 2 * MIN_WEIGHT)
+        first = np.minimum(scale, objective.max_weight)[:, None].astype(np.float32)
         return Phenotypes.from_dense(self.layout, np.where(wanted, first, dense), phenotypes.background)
 
 
@@ -149,40 +149,42 @@ def _step(
     changes: np.ndarray,
     resting: np.ndarray,
     objective: Objective,
-    held: np.ndarray,
-    least_share: float,
+    frozen: np.ndarray,
+    min_share: float,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The next weights and background, and which weights are worth keeping. Updates `changes` in place."""
     variants, n_entries = entries.variants, len(entries.rows)
     weights, kept = np.empty(len(changes), dtype=np.float32), np.empty(len(changes), dtype=np.bool_)
     for at in range(len(changes)):
-        pull = push = 0.0
+        grad_neg = grad_pos = 0.0
         for entry in range(at * variants, (at + 1) * variants):
-            pull += pairs[entry, 0]
-            push += pairs[entry, 1]
+            grad_neg += pairs[entry, 0]
+            grad_pos += pairs[entry, 1]
         owner = entries.rows[at * variants] // variants
         # The sums saw the old pathways. The new ones have already made up for part of any shortfall.
         before, after = pairs[n_entries + len(entries.codes) + owner]
-        ratio = 1.0 if held[at] else pull / (push * after / (before + 1e-30) + objective.alpha + 1e-12)
-        carried = INERTIA * (min(changes[at], MOST_GROWTH) - 1)
+        ratio = (
+            1.0 if frozen[at] else grad_neg / (grad_pos * after / (before + 1e-30) + objective.alpha + 1e-12)
+        )
+        carried = INERTIA * (min(changes[at], MAX_GROWTH) - 1)
         changes[at] = ratio * (1 + carried) if carried * (ratio - 1) > 0 else ratio
-        weights[at] = min(entries.weights[at * variants] * changes[at], objective.most_weight)
+        weights[at] = min(entries.weights[at * variants] * changes[at], objective.max_weight)
         kept[at] = ratio >= 1
-    if objective.most_pathway > 1:
+    if objective.max_pathway > 1:
         _hold_scales(entries, weights, changes)
     for code in entries.codes:
         own = range(entries.offsets[code] // variants, entries.offsets[code + 1] // variants)
-        least = LEAST_WEIGHT
+        least = MIN_WEIGHT
         for at in own:
-            least = max(least, least_share * weights[at])
+            least = max(least, min_share * weights[at])
         for at in own:
             kept[at] |= weights[at] > least
     background = resting.astype(np.float32)
     if objective.background:
         for place, code in enumerate(entries.codes):
-            pull, push = pairs[n_entries + place]
-            stepped = entries.background[code] * pull / (push + 1e-12)
-            background[code] = min(max(stepped, FLOOR), max(MOST_ODDS, objective.most_weight))
+            grad_neg, grad_pos = pairs[n_entries + place]
+            stepped = entries.background[code] * grad_neg / (grad_pos + 1e-12)
+            background[code] = min(max(stepped, FLOOR), max(MAX_ODDS, objective.max_weight))
     return weights, background, kept
 
 
@@ -206,7 +208,7 @@ def nth_largest(values: np.ndarray, n: int) -> np.ndarray:
     return np.partition(rows, cut, axis=1)[:, [cut]]
 
 
-def by_step(by_lag: np.ndarray, layout: Layout) -> np.ndarray:
+def by_step(by_lag: np.ndarray, layout: WindowGeometry) -> np.ndarray:
     """From (rows, codes, lags) to (rank, codes, window), adding up the variants."""
     variants = layout.variants
     return sum(by_lag[variant::variants][:, :, lags] for variant, lags in enumerate(layout.lags))  # type: ignore[return-value]

@@ -8,7 +8,7 @@ import numpy as np
 
 
 @dataclass(frozen=True)
-class Layout:
+class WindowGeometry:
     """The geometry of the convolution.
 
     A *variant* is one way to place idle steps inside an occurrence; the first has none. Each variant of each

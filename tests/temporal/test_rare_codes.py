@@ -4,30 +4,30 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from phenoloom.temporal import blocks
-from phenoloom.temporal.faint import LEAST_CODES, find_faint
 from phenoloom.temporal.losses import BERNOULLI, POISSON, SATURATED, SQUARED, Objective
 from phenoloom.temporal.phenotypes import Phenotypes
-from phenoloom.temporal.starts import LEAST_PATHWAY
+from phenoloom.temporal.rare_codes import MIN_CODES, find_rare_codes
+from phenoloom.temporal.starts import MIN_PATHWAY
 from phenoloom.temporal.sweep import SCORED
 from tests.temporal import slow
 
 N_HEAVY = 3
 
 
-def faint_case(seed, layout, counts=False):
-    case = slow.random_case(seed, layout, counts, n_codes=N_HEAVY + LEAST_CODES + 2)
+def rare_case(seed, layout, counts=False):
+    case = slow.random_case(seed, layout, counts, n_codes=N_HEAVY + MIN_CODES + 2)
     case.dense[0, :, 0] = 1
     case.dense[:, N_HEAVY:] *= 0.02
     case.phenotypes = Phenotypes.from_dense(layout, case.dense, case.phenotypes.background / 20)
     return case
 
 
-def objective_of(loss, most_pathway=1.0):
-    return Objective(loss, 1.0, 0.0, 1.0, most_pathway, True)
+def objective_of(loss, max_pathway=1.0):
+    return Objective(loss, 1.0, 0.0, 1.0, max_pathway, True)
 
 
 def terms(loss, layout, P, background, W, X):
-    """The rewards and the costs of one stay, with the cost of the faint codes linear in the starts."""
+    """The rewards and the costs of one stay, with the cost of the rare codes linear in the starts."""
     cost = (lambda y: y) if loss == POISSON else np.log1p
     level = background[:, None]
     Y = slow.convolve(layout, P, W, X.shape[1]) + level
@@ -44,11 +44,11 @@ def slopes(function, array, at):
 
 @given(slow.seeds, slow.layouts, st.sampled_from([BERNOULLI, POISSON]))
 def test_a_sweep_follows_the_slopes_of_the_linear_cost(seed, layout, loss):
-    case = faint_case(seed, layout, counts=loss == POISSON)
+    case = rare_case(seed, layout, counts=loss == POISSON)
     found, entries = case.phenotypes, case.phenotypes.entries
     P, levels = case.dense.astype(float), entries.background.astype(float)
     stays = list(zip(slow.pathways_of(case), case.X.to_arrays(), strict=True))
-    assert (find_faint(entries, objective_of(loss)).places >= 0).sum() == LEAST_CODES + 2
+    assert (find_rare_codes(entries, objective_of(loss)).places >= 0).sum() == MIN_CODES + 2
     pairs, value = blocks.sweep_block(case.block, entries, objective_of(loss), 1, SCORED)
 
     def summed(P, levels):
@@ -68,8 +68,8 @@ def test_a_sweep_follows_the_slopes_of_the_linear_cost(seed, layout, loss):
     if layout.variants == 1:  # several share one bound
         W, X = stays[-1]
         start = 0, 0, case.rng.integers(W.shape[2])
-        pull, push = slopes(lambda W: terms(loss, layout, P, levels, W, X), W, start)
-        stepped = np.clip(W[start] * pull / (push + 1e-12), LEAST_PATHWAY, 1)
+        grad_neg, grad_pos = slopes(lambda W: terms(loss, layout, P, levels, W, X), W, start)
+        stepped = np.clip(W[start] * grad_neg / (grad_pos + 1e-12), MIN_PATHWAY, 1)
         assert slow.pathways_of(case)[-1][start] == pytest.approx(stepped, rel=2e-3, abs=1e-5)
 
 
@@ -82,7 +82,7 @@ def test_a_sweep_follows_the_slopes_of_the_linear_cost(seed, layout, loss):
         (objective_of(SQUARED), False),
     ],
 )
-def test_codes_are_faint_only_where_their_cost_is_nearly_linear(objective, expected):
-    places = find_faint(faint_case(0, slow.Layout(3)).phenotypes.entries, objective).places
+def test_codes_are_rare_only_where_their_cost_is_nearly_linear(objective, expected):
+    places = find_rare_codes(rare_case(0, slow.WindowGeometry(3)).phenotypes.entries, objective).places
     assert (places[:N_HEAVY] < 0).all()
-    assert (places[N_HEAVY:] >= 0).tolist() == [expected] * (LEAST_CODES + 2)
+    assert (places[N_HEAVY:] >= 0).tolist() == [expected] * (MIN_CODES + 2)

@@ -3,20 +3,20 @@
 import numpy as np
 
 from phenoloom.temporal import blocks as tasks
-from phenoloom.temporal.descent import Descent
 from phenoloom.temporal.losses import SQUARED
+from phenoloom.temporal.multiplicative_updates import Descent
 from phenoloom.temporal.phenotypes import Phenotypes
 
 _TWIN_COSINE = 0.8
 
 
-def by_merit(phenotypes: np.ndarray, merits: np.ndarray) -> np.ndarray:
-    """The order of falling merit, with twins last."""
-    order = np.argsort(-merits, kind="stable")
+def by_gain(phenotypes: np.ndarray, gains: np.ndarray) -> np.ndarray:
+    """The order of falling gain, with twins last."""
+    order = np.argsort(-gains, kind="stable")
     return order[np.argsort(twins(phenotypes[order]), kind="stable")]
 
 
-def worth(descent: Descent, phenotypes: Phenotypes) -> np.ndarray:
+def marginal_gains(descent: Descent, phenotypes: Phenotypes) -> np.ndarray:
     """What each phenotype alone explains."""
     return descent.sum(tasks.credit, phenotypes.entries, event_prices(descent))[0] - start_costs(
         descent, phenotypes
