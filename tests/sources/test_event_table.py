@@ -213,3 +213,18 @@ def test_ages_as_people_type_them():
     ages = ["> 89", "70 years", "#DIV/0!", "6.4E1", "0,5", "6 months"]
     cohort = load({"patient_id": range(6), "code": ["a"] * 6, "age": ages})
     assert cohort.stays["age"].to_pylist() == [90, 70, None, 64, 0.5, None]
+
+
+@pytest.mark.parametrize(
+    "day", ["{}/01/2020 0:00", "{}-JAN-20 12.00.00.000000 AM", "Jan {} 2020 12:00AM", "{}JAN2020:00:00:00"]
+)
+def test_a_date_beside_a_time_of_day_may_bear_a_midnight(day):
+    rows = {"patient_id": [1] * 4, "code": list("abcd"), "time": ["08:00", "7:00", "NA", "09:00"]}
+    rows["date"] = [day.format(16), day.format(18), day.format(19), "NA"]
+    assert steps(load(rows, step="1d")) == {"1": [("a", 0, 0), ("d", 0, 0), ("b", 1, 1), ("c", 3, 3)]}
+
+
+def test_a_mix_of_dates_and_numbers_names_both_tables(tmp_path):
+    labels = write(tmp_path / "y.csv", "patient_id,outcome,discharge_time\n1,1,43905.4")
+    with pytest.raises(InputError, match=r"frame has dates as times, but .*y.csv has plain numbers"):
+        load({"patient_id": [1], "code": ["a"], "time": ["2020-03-13"]}, outcome=labels)

@@ -64,6 +64,12 @@ _FIELDS = {
 }
 _OF_THE_STAY = ("admitted", "discharged", "birth", "death", "age", "sex", "site", "split", "outcome")
 _IDS, _TIMES = ("patient_id", "stay_id", "code"), ("time", "end_time", "recorded_time")
+# A `time` column may hold only the time of day, beside a `date` that may bear a midnight in any spelling.
+_DATE_AND_TIME = r"""CASE WHEN regexp_matches(time::VARCHAR, '[0-9]') IS NOT TRUE
+        THEN regexp_replace(date::VARCHAR, '(?i)(\d)[ T:]+(0?0[:.]00.*|12[:.]00[0:. ]*AM)$', '\1')
+    WHEN NOT regexp_matches(time::VARCHAR, '^ *\d{1,2}:') THEN time::VARCHAR
+    WHEN regexp_matches(date::VARCHAR, '[0-9]')
+        THEN regexp_replace(date::VARCHAR, '(\d)([ T:]+\d{1,2}[:.]\d\d.*|\.0+$)', '\1') || ' ' || time END"""
 _NO_CODE = RawCode("", "", "", "no code", "", "")  # holds the place of a row that only bears an outcome
 ONE_DOMAIN = "event"
 MIN_SHARE = 0.5  # of one file's rows, patients or time, to be in common with another's
@@ -159,15 +165,8 @@ def _outcomes_beside(
 def _fields(found: _Found, outcome: str | None, by_file: bool) -> dict[str, str]:
     """The SQL for each field of a table's rows."""
     fields = {_FIELDS.get(key, key): name(column) for key, column in found.columns.items()}
-    if (
-        found.columns.get("time") == "time" and "date" in found.table.columns
-    ):  # the time of day may stand apart
-        day = r"regexp_replace(date::VARCHAR, '[ T:](00:00|12:00(:00)? AM).*|\.0+$', '')"
-        joined = f"CASE WHEN regexp_matches({day}, '[0-9]') THEN {day} || ' ' || time END"
-        fields["time"] = (
-            f"CASE WHEN regexp_matches(time::VARCHAR, '[0-9]') IS NOT TRUE THEN {day} "
-            f"WHEN regexp_matches(time::VARCHAR, '^ *[0-9]{{1,2}}:') THEN {joined} ELSE time::VARCHAR END"
-        )
+    if found.columns.get("time") == "time" and "date" in found.table.columns:
+        fields["time"] = _DATE_AND_TIME
     if outcome and outcome in found.table.columns:
         fields["outcome"] = name(outcome)
     if "domain" not in fields and by_file:

@@ -34,6 +34,10 @@ _JULIAN_EPOCH = 2440587.5  # the day of 1970-01-01, as SQLite's julianday() coun
 _MAX_JULIAN_DISTANCE = 100_000  # days
 # The moment of a prediction is exact: the end of its day would let in what followed it.
 _EXACT_FIELDS = ("prediction_time",)
+_NUMBERS_TO_DATES = (
+    "in a spreadsheet, format the column as dates, or say where the numbers count from: "
+    "--time-unit '1d since 1970', or '1d since 1960' for SAS and Stata"
+)
 # Layouts that are first put into the usual order: 20240131T1430, and Wed Jan 31 14:30:00 UTC 2024.
 _REWRITES = {
     r"^(\d{8}|\d{4}-\d\d-\d\d)[T _]?(\d\d)(\d\d)(\d\d)?": r"\1 \2:\3:\4",
@@ -78,6 +82,7 @@ class Clock:
     kind: ClockKind | None = None
     unit_given: bool = False
     cleaned: Counter[str] = field(default_factory=Counter)  # cells that were not read as they stand
+    first_place: str = "the rest of the data"  # the table that settled `kind`
     origin: int | None = None  # the moment that the number 0 stands for, if the user has said
     columns: list["_Column"] = field(default_factory=list)  # those on the calendar that have been read
 
@@ -353,11 +358,7 @@ class TimeReader:
         if (times := self._as_epochs(column, amounts, number)) is not None:
             self._expect("calendar")
         elif self._clock.kind == "calendar":
-            fault = (
-                "is a number among dates; in a spreadsheet, format its column as dates, "
-                "or say where it counts from: --time-unit '1d since 1970', or '1d since 1960' for SAS and Stata"
-            )
-            unread.refuse(number, fault)
+            unread.refuse(number, f"is a number among dates; {_NUMBERS_TO_DATES}")
         if times is None:
             times = amounts * self._clock.unit
             self._expect("number")
@@ -385,10 +386,14 @@ class TimeReader:
         return amounts * self._units[column] + (clock.origin or 0)
 
     def _expect(self, kind: ClockKind) -> None:
-        known = self._clock.kind = self._clock.kind or kind
-        if (known == "calendar") != (kind == "calendar"):
+        clock = self._clock
+        if clock.kind is None:
+            clock.kind, clock.first_place = kind, self._table.place
+        if (clock.kind == "calendar") != (kind == "calendar"):
             here, there = ("dates", "plain numbers")[:: 1 if kind == "calendar" else -1]
-            raise InputError(f"{self._table.place} has {here} as times, but the other times are {there}")
+            raise InputError(
+                f"{self._table.place} has {here} as times, but {clock.first_place} has {there}; {_NUMBERS_TO_DATES}"
+            )
 
 
 class Spellings:
