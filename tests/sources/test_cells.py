@@ -13,6 +13,7 @@ from phenoloom.core.durations import DAY
 from phenoloom.core.errors import InputError
 from phenoloom.core.options import DataOptions
 from phenoloom.core.records import NO_TIME
+from phenoloom.sources.cells import clean_table
 from phenoloom.sources.opening import open_records
 from phenoloom.sources.scan import Scanner
 from phenoloom.sources.session import open_session
@@ -40,7 +41,7 @@ def times(cells, **options):
 def cleaned(columns, clock=None, **roles):
     with open_session() as session:
         table = frame_store(session, columns).entries[0].open(())
-        query = Scanner(session, clock or Clock()).clean(table, **roles).query
+        query = clean_table(session, clock or Clock(), table, **roles).query
         return session.db.sql(query).to_arrow_table().to_pydict()
 
 

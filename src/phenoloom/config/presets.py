@@ -12,6 +12,8 @@ class Preset(NamedTuple):
     outcome: str | None = None
     observe: str | None = None  # None: 24h with an outcome, the stay without
     default_rules: Mapping[str, str] = {}  # a source's default grouping -> the one to use instead
+    balanced: bool = False  # one stay a patient, and as many without the outcome as with it
+    drops_v_and_e_codes: bool = False
     estimator: str = "supervised"
     rank: int = 10
     folds: int = 5
@@ -23,6 +25,8 @@ PRESETS = {
         outcome="mortality",
         observe="stay",
         default_rules={"ccs": "icd9"},
+        balanced=True,
+        drops_v_and_e_codes=True,
         estimator="kim",
         rank=50,
         folds=10,

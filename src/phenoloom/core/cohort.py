@@ -51,9 +51,8 @@ class Events:
     offsets: np.ndarray
     code: np.ndarray  # positions in the cohort's vocabulary
     first_step: np.ndarray  # 0 in a static cohort
-    last_step: (
-        np.ndarray
-    )  # inclusive; `first_step - 1` for an event with no time of its own, which covers no step
+    # Inclusive. It is `first_step - 1` for an event with no time of its own, which covers no step.
+    last_step: np.ndarray
 
     def take(self, rows: np.ndarray) -> "Events":
         if 16 * len(rows) < len(self.offsets) or not (np.diff(rows) > 0).all():

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from phenoloom.config.presets import find_preset
 from phenoloom.core.cohort import Cohort, Flow
 from phenoloom.core.errors import InputError, OutcomeAbsent
 from phenoloom.core.options import DataOptions, FittedPreparation
@@ -165,7 +166,7 @@ def _codes_to_drop(records: Records, stays: Stays, plan: Plan) -> dict[str, np.n
         reasons["death or discharge, which gives the outcome away"] = (
             mentions_of_death(records.codes) | stays.discharges
         )
-    if plan.options.preset:
+    if find_preset(plan.options.preset).drops_v_and_e_codes:
         reasons["a V or E code"] = supplementary(records.codes)
     return reasons
 

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from phenoloom.config.presets import find_preset
 from phenoloom.core.cohort import Stage
 from phenoloom.core.errors import InputError
 from phenoloom.core.records import NO_TIME, Records
@@ -95,7 +96,7 @@ def criteria_of(plan: Plan, records: Records) -> Iterator[Criterion]:
             lambda c: _still_there(c.stays.table, None if closes else plan.observe),
             hint="; give a shorter --observe, or --observe stay",
         )
-    if options.preset and options.outcome:
+    if find_preset(options.preset).balanced and options.outcome:
         yield Criterion("outcome known", lambda c: ~np.isnan(c.outcome))
         yield Criterion("one stay a patient: the one with the outcome, or else the first", _one_each)
         yield Criterion("all with the outcome, and as many without", _balanced, samples_by_outcome=True)

@@ -52,7 +52,7 @@ def _read(
     store = open_store(session, data, stack)
     description = recognise(store, options.source)
     if description and description.title == "MEDS" and options.settled and not options.learnt.code_systems:
-        # Models of format 1 have all codes without "//" in one domain, and score by the reading of their day.
+        # A model of format 1 has all codes without "//" in one domain, and needs them read so again.
         description = built_in("meds-format1") if ONE_DOMAIN in options.domains else description
     unit, kind = (description.time_unit, description.clock) if description else (None, None)
     clock = Clock.of(unit or options.time_unit, options.date_order, kind)
@@ -84,10 +84,11 @@ def _read(
         records = read_event_tables(scanner, store, options)
         outcomes = outcomes or records.outcomes
         index = outcomes if outcomes and outcomes.closes else index
-    elif (
-        options.columns.keys() - {"outcome", *ID_NAMES, *(DETAIL_NAMES if outcomes else ())}
-        and not options.settled
-    ):
+    elif not options.settled and options.columns.keys() - {
+        "outcome",
+        *ID_NAMES,
+        *(DETAIL_NAMES if outcomes else ()),
+    }:
         raise InputError(
             "--columns is for event tables; to read other columns, give --source with a .toml file"
         )

@@ -14,6 +14,7 @@ from phenoloom.core.endpoint import DEATH_OUTCOMES
 from phenoloom.core.errors import InputError
 from phenoloom.core.options import DataOptions
 from phenoloom.core.records import NO_TIME, LabelTable, Purpose, RawCode, Records
+from phenoloom.sources.cells import clean_table
 from phenoloom.sources.scan import Scanner, closing_time
 from phenoloom.sources.schema import (
     IMPOSSIBLE,
@@ -27,7 +28,7 @@ from phenoloom.sources.schema import (
     finding_sql,
     milder_findings,
 )
-from phenoloom.sources.session import ID_FIELDS, literal, name, plain_name, reading
+from phenoloom.sources.session import ID_FIELDS, literal, literals, name, plain_name, reading
 from phenoloom.sources.stay_tables import read_people
 from phenoloom.sources.stores import Store, Table
 
@@ -91,7 +92,14 @@ class DescribedTables:
             found, times = Table(table, "SELECT 1 LIMIT 0", []), self._roles["times"] + self._roles["births"]
             if self._store.find(table):
                 opened = self._store.open(table, self._words)
-                found = self._scanner.clean(opened, used=self._words, keys=keys, **self._roles)
+                found = clean_table(
+                    self._scanner.session,
+                    self._scanner.clock,
+                    opened,
+                    used=self._words,
+                    keys=keys,
+                    **self._roles,
+                )
             blanks = "".join(
                 f", NULL::{'TIMESTAMP' if key in times else 'VARCHAR'} AS {name(key)}"
                 for key in map(plain_name, self._optional.get(table, ()))
@@ -117,9 +125,9 @@ class DescribedTables:
                     below[root].append(code)
         for key, given in sets.items():
             families = (each for root in given.with_descendants for each in (root, *below[str(root)]))
-            members = ", ".join(sorted(set(map(literal, ("", *given.ids, *families)))))
+            members = literals(("", *given.ids, *families))
             db.execute(
-                f"CREATE OR REPLACE MACRO {name(key)}(id) AS coalesce(list_contains([{members}], id::VARCHAR), false)"
+                f"CREATE OR REPLACE MACRO {name(key)}(id) AS coalesce(list_contains({members}, id::VARCHAR), false)"
             )
 
 

@@ -14,7 +14,7 @@ from phenoloom.core.errors import InputError
 from phenoloom.core.limits import MAX_CODES_READ
 from phenoloom.core.ragged import offsets_of, take_rows
 from phenoloom.core.records import NEVER, NO_TIME, RawCode, Rows, latest_instant
-from phenoloom.sources.cells import clean_field, clean_table, trimmed
+from phenoloom.sources.cells import clean_field, trimmed
 from phenoloom.sources.distinct import JOINT, at_least, coded_ahead, runs_of_rows
 from phenoloom.sources.session import NullWords, Session, name, reading
 from phenoloom.sources.stores import Table
@@ -49,10 +49,6 @@ class Scanner:
     dropped: Counter[str] = field(default_factory=Counter)
     _subjects: pa.Array = field(default_factory=lambda: pa.array([], pa.large_string()))
     _unmerged: list[tuple[Rows, pa.Array]] = field(default_factory=list)
-
-    def clean(self, table: Table, **columns: Collection[str]) -> Table:
-        """`table` as SQL can join and compare it: see `clean_table`."""
-        return clean_table(self.session, self.clock, table, **columns)
 
     def events(
         self,

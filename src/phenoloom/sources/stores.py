@@ -15,6 +15,7 @@ from phenoloom.core.errors import InputError
 from phenoloom.sources.delimited import column_names
 from phenoloom.sources.session import Session, name, plain_name, reading
 
+_MAX_EXACT_FLOAT = 2**53  # a larger whole number has lost digits
 _NAMELESS = re.compile(r"[\d_]+|(part|data|shard)_\d.*|train|tuning|held_out|test")
 
 
@@ -182,9 +183,7 @@ def text_column(cells: Sequence[Any]) -> pa.Array:
     def text(cell: Any) -> str | None:
         if cell is None or cell != cell:
             return None
-        if (
-            isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53
-        ):  # a larger one has lost digits
+        if isinstance(cell, float) and cell.is_integer() and abs(cell) < _MAX_EXACT_FLOAT:
             return str(int(cell))
         return f"{cell} 00:00:00" if timed and type(cell) is datetime.date else str(cell) or None
 
