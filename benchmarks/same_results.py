@@ -72,7 +72,7 @@ def contents(file):
 
 def differences(theirs, ours, place):
     if isinstance(theirs, dict) and isinstance(ours, dict):
-        for key in (key for key in theirs if "_seconds" not in key):
+        for key in (key for key in theirs if "_seconds" not in key and key != "format_version"):
             yield from differences(theirs[key], ours.get(key, "missing"), f"{place}/{key}")
     elif isinstance(theirs, list) and isinstance(ours, list) and len(theirs) == len(ours):
         for position, pair in enumerate(zip(theirs, ours, strict=True)):

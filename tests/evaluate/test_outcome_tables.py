@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from phenoloom.evaluate.disclosure import SmallCellSuppressor
 from phenoloom.evaluate.outcome_tables import MEMBER, OutcomeTables
+from phenoloom.outcomes.binary import BinaryOutcome
 
 LEAST = 11
 
@@ -16,19 +17,19 @@ def test_no_table_gives_away_a_small_count(seed, n, rate, unknown):
     outcome = np.where(rng.random(n) < unknown, np.nan, rng.random(n) < rate)
     risk, strength = rng.random(n), rng.random(n) * (rng.random(n) < rng.random())
     suppressor = SmallCellSuppressor(np.arange(n), LEAST)
-    tables = OutcomeTables(suppressor, outcome, risk, None)
+    tables = OutcomeTables(suppressor, BinaryOutcome(outcome), risk)
     if not tables.estimable:
         return
     totals = tables.totals()
-    derived = [n - totals["stays"], totals["events"], totals["stays"] - totals["events"]]
+    derived = [n - totals.stays, totals.events, totals.stays - totals.events]
     members = suppressor.among(tables.counted).count(strength[tables.counted] >= MEMBER)
     bands = tables.by_membership(strength)
-    for table in (tables.scores(risk)["bins"], tables.subgroups(rng.integers(4, size=n), "abcd"), bands):
-        assert not table or sum(row["stays"] for row in table) == totals["stays"]
-        derived += [count for row in table for count in (row["events"], row["stays"] - row["events"])]
-        assert all(row["rate"] == row["events"] / row["stays"] for row in table)
+    for table in (tables.scores(risk).bins, tables.subgroups(rng.integers(4, size=n), "abcd"), bands):
+        assert not table or sum(row.stays for row in table) == totals.stays
+        derived += [count for row in table for count in (row.events, row.stays - row.events)]
+        assert all(row.rate == row.events / row.stays for row in table)
     if bands and members:
-        derived.append(members - bands[-1]["stays"])
+        derived.append(members - bands[-1].stays)
     assert not [count for count in derived if 0 < count < LEAST]
 
 
@@ -37,8 +38,8 @@ def test_bands_are_named_by_what_was_pooled():
 
     def bands(events):
         outcome = np.concatenate([np.arange(100) < count for count in events]) * 1.0
-        tables = OutcomeTables(SmallCellSuppressor(np.arange(300), LEAST), outcome, strength, None)
-        return [(row["band"], row["events"]) for row in tables.by_membership(strength)]
+        tables = OutcomeTables(SmallCellSuppressor(np.arange(300), LEAST), BinaryOutcome(outcome), strength)
+        return [(row.band, row.events) for row in tables.by_membership(strength)]
 
     assert bands([12, 20, 40]) == [("Not a member", 12), ("Partial member", 20), ("Strong member", 40)]
     assert bands([12, 3, 40]) == [("Not a member", 12), ("Member", 43)]
@@ -51,8 +52,8 @@ def test_stays_of_unknown_membership_do_not_dilute_an_odds_ratio():
     member = rng.random(20_000) < 0.5
     outcome = (rng.random(20_000) < np.where(member, 0.5, 0.2)) * 1.0
     strengths = np.where(np.arange(20_000) < 8000, np.nan, member)[:, None]
-    tables = OutcomeTables(SmallCellSuppressor(np.arange(20_000), LEAST), outcome, outcome, None)
+    tables = OutcomeTables(SmallCellSuppressor(np.arange(20_000), LEAST), BinaryOutcome(outcome), outcome)
     inside, outside = (outcome[strengths[:, 0] == level].mean() for level in (1, 0))
     crude = inside / (1 - inside) * (1 - outside) / outside
-    assert tables.odds_ratios(strengths)[0].value == pytest.approx(crude, rel=0.005)
+    assert tables.effects(strengths)[0].value == pytest.approx(crude, rel=0.005)
     assert tables.keeps_apart(np.arange(20_000) // 8000) and not tables.keeps_apart(np.arange(20_000) < 15)

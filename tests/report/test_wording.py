@@ -1,6 +1,10 @@
 import pytest
 
 from phenoloom.report.wording import leading_codes, steps_label
+from phenoloom.results.phenotypes import (
+    Code,
+    OtherPhenotype,
+)
 
 
 @pytest.mark.parametrize(
@@ -20,5 +24,6 @@ def test_runs_of_steps_read_as_times(step, first, last, label):
 
 def test_each_domain_keeps_a_place_among_the_leading_codes():
     rows = [("drug", 0.9), ("drug", 0.8), ("drug", 0.7), ("diagnosis", 0.2), ("lab", 0.01)]
-    phenotype = {"codes": [{"domain": domain, "weights": [weight]} for domain, weight in rows]}
-    assert [row["weights"][0] for row in leading_codes(phenotype, 3)] == [0.2, 0.9, 0.8]
+    codes = [Code(domain=domain, code="", label="", weights=[weight]) for domain, weight in rows]
+    phenotype = OtherPhenotype(number=1, name="", codes=codes, partner=None, similarity=0)
+    assert [row.weights[0] for row in leading_codes(phenotype, 3)] == [0.2, 0.9, 0.8]

@@ -74,7 +74,7 @@ def test_shuffled_labels_score_as_chance(tmp_path):
     shuffled = np.random.default_rng(0).permutation(outcomes["outcome"].to_numpy())
     pq.write_table(outcomes.set_column(1, "outcome", pa.array(shuffled)), tmp_path / "y.parquet")
     metrics = phenoloom.run(events, outcome=tmp_path / "y.parquet", rank=6, folds=3).metrics
-    assert [metrics["auc"], metrics["yardstick_auc"]] == pytest.approx([0.5, 0.5], abs=0.04)
+    assert [metrics["auc"], metrics["reference_auc"]] == pytest.approx([0.5, 0.5], abs=0.04)
 
 
 def test_nothing_is_learnt_or_chosen_from_the_patients_that_it_scores(icu, monkeypatch):

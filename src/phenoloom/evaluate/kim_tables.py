@@ -16,9 +16,10 @@ from sklearn.metrics import roc_auc_score, roc_curve
 from phenoloom.core.cooccurrence import Cooccurrence
 from phenoloom.evaluate.disclosure import SmallCellSuppressor
 from phenoloom.evaluate.distinctness import overlap, relative_length
-from phenoloom.outcomes.binary_scores import Estimate, has_both_classes
+from phenoloom.outcomes.binary_scores import has_both_classes
 from phenoloom.outcomes.folds import mean_over_folds
 from phenoloom.outcomes.logistic import newton_logistic
+from phenoloom.results.base import Estimate
 
 _MEMBERSHIP_BINS = 10
 _ENTRY_LEVEL = 0.05

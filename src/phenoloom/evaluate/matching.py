@@ -54,7 +54,7 @@ def similarities(a: np.ndarray, b: np.ndarray, max_shift: int | None = None) -> 
 
 
 def match_weights(
-    a: np.ndarray, b: np.ndarray, max_shift: int | None = None
+    a: np.ndarray, b: np.ndarray, *, max_shift: int | None = None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """`best_pairs` of two (phenotypes, codes, steps) arrays, by `similarities`."""
     return best_pairs(similarities(a, b, max_shift))

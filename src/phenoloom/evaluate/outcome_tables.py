@@ -1,14 +1,15 @@
 """What may be published about held-out risks and memberships. Every count comes from a `SmallCellSuppressor`."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from phenoloom.evaluate.disclosure import Group, SmallCellSuppressor, coarsened
-from phenoloom.outcomes import binary_scores
+from phenoloom.outcomes.base import Outcome
+from phenoloom.results.base import Estimate
+from phenoloom.results.performance import Band, Cell, RiskScores, Subgroup
 
-MEMBER, STRONG = 0.25, 0.75  # shares of a typical member's membership
+MEMBER, STRONG = 0.25, 0.75  # strengths, on which a typical member has 1
 _BANDS = ("Not a member", "Partial member", "Strong member")
 _JOINED_BANDS = {range(2): "Not, or partial", range(1, 3): "Member"}
 _THIRDS = ("low", "middle", "high")
@@ -22,42 +23,41 @@ class OutcomeTables:
     They never enter a score.
     """
 
-    def __init__(
-        self, suppressor: SmallCellSuppressor, outcome: np.ndarray, risk: np.ndarray, true_rate: float | None
-    ) -> None:
-        scored = ~np.isnan(outcome) & ~np.isnan(risk)
+    def __init__(self, suppressor: SmallCellSuppressor, outcome: Outcome, risk: np.ndarray) -> None:
+        scored = outcome.known & ~np.isnan(risk)
         self.absorbed = suppressor.count(scored) is None and scored.mean() > 0.5
         self.counted = scored | self.absorbed
         self._scored = scored[self.counted]
-        self._suppressor = suppressor.among(self.counted, scored & (outcome == 1))
-        self._outcome, self._patients, self._risk = outcome[scored], suppressor.patients[scored], risk[scored]
-        totals = self._suppressor.tally(np.zeros(len(self._suppressor), dtype=int))
-        self.estimable = bool(totals) and binary_scores.has_both_classes(self._outcome)
-        self._weights = binary_scores.sampling_weights(self._outcome, true_rate if self.estimable else None)
+        self._suppressor = suppressor.among(self.counted, scored & outcome.events)
+        self._outcome, self._patients = outcome.take(scored), suppressor.patients[scored]
+        self._risk = risk[scored]
+        self._totals = self._groups(np.zeros(len(self._suppressor), dtype=int))
+        self.estimable = bool(self._totals) and self._outcome.informative
 
-    def totals(self) -> dict[str, Any]:
-        (everyone,) = self._suppressor.tally(np.zeros(len(self._suppressor), dtype=int))
-        return self._row(everyone, np.ones(len(self._outcome), dtype=bool))
+    def totals(self) -> Cell:
+        return self._cell(*self._totals[0])
 
-    def scores(self, risk: np.ndarray) -> dict[str, Any]:
-        """AUC, Brier score and calibration of one risk a stay. `bins` draws both curves."""
+    def scores(self, risk: np.ndarray) -> RiskScores:
+        """Discrimination, Brier score and calibration of one risk a stay."""
         risk = self._of_scored(risk)
         levels = np.zeros(len(self._suppressor), dtype=int)
         edges = np.quantile(risk, np.arange(1, _RISK_BINS) / _RISK_BINS)
         levels[self._scored] = np.searchsorted(edges, risk)
-        return {
-            "auc": self._auc(risk, self._outcome, self._patients),
-            "brier": binary_scores.brier(risk, self._outcome, self._patients, self._weights),
-            "slope": binary_scores.calibration_slope(risk, self._outcome),
-            "predicted": float(np.average(risk, weights=self._weights)),
-            "bins": [self._row(group, rows, risk) for group, rows in self._groups(levels)],
-        }
+        return RiskScores(
+            auc=self._blurred(self._outcome.discrimination(risk, self._patients)),
+            brier=self._outcome.brier(risk, self._patients),
+            slope=self._outcome.calibration_slope(risk),
+            predicted=float(np.average(risk, weights=self._outcome.weights)),
+            bins=[self._cell(group, rows, risk) for group, rows in self._groups(levels)],
+        )
 
-    def auc_gap(self, other: np.ndarray) -> binary_scores.Estimate:
-        gap = binary_scores.auc_difference(self._risk, self._of_scored(other), self._outcome, self._patients)
-        return self._blurred(gap)
+    def gap(self, other: np.ndarray) -> Estimate:
+        """The discrimination of the model's risks, less that of `other`."""
+        return self._blurred(
+            self._outcome.discrimination_gap(self._risk, self._of_scored(other), self._patients)
+        )
 
-    def subgroups(self, levels: np.ndarray, names: Sequence[str]) -> list[dict[str, Any]]:
+    def subgroups(self, levels: np.ndarray, names: Sequence[str]) -> list[Subgroup]:
         """A row for each level, or run of pooled levels. Nothing if all had to be pooled.
 
         A level's name is text from the data, so it is shown only if enough patients have it.
@@ -68,15 +68,11 @@ class OutcomeTables:
             for level, name in enumerate(names)
         ]
         for group, rows in self._groups(levels[self.counted]):
-            risk, outcome = self._risk[rows], self._outcome[rows]
-            both = binary_scores.has_both_classes(outcome)
-            table.append(
-                self._row(group, rows)
-                | {
-                    "levels": list(dict.fromkeys(names[level] for level in group.levels)),
-                    "auc": self._auc(risk, outcome, self._patients[rows]) if both else None,
-                }
-            )
+            outcome, score = self._outcome.take(rows), None
+            if outcome.informative:
+                score = self._blurred(outcome.discrimination(self._risk[rows], self._patients[rows]))
+            shown = list(dict.fromkeys(names[level] for level in group.levels))
+            table.append(Subgroup(**dict(self._cell(group, rows)), levels=shown, auc=score))
         return table if len(table) > 1 else []
 
     def keeps_apart(self, levels: np.ndarray) -> bool:
@@ -84,7 +80,7 @@ class OutcomeTables:
         _, levels = np.unique(levels[self.counted], return_inverse=True)
         return len(self._suppressor.tally(levels)) > levels.max()
 
-    def odds_ratios(self, strengths: np.ndarray) -> list[binary_scores.Estimate]:
+    def effects(self, strengths: np.ndarray) -> list[Estimate]:
         """Of a typical member against a stay with no membership.
 
         `strengths` is (stays, phenotypes). Stays with NaN get an intercept of their own, so that the members
@@ -93,9 +89,9 @@ class OutcomeTables:
         features = np.minimum(self._of_scored(strengths), 1)
         gaps = {column.tobytes(): column for column in np.isnan(features).T if column.any()}
         design = np.column_stack([np.nan_to_num(features), *gaps.values()])
-        return binary_scores.odds_ratios(design, self._outcome, self._patients)[: features.shape[1]]
+        return self._outcome.effects(design, self._patients)[: features.shape[1]]
 
-    def by_membership(self, strength: np.ndarray) -> list[dict[str, Any]]:
+    def by_membership(self, strength: np.ndarray) -> list[Band]:
         """The outcome among non-members, partial members and strong members of one phenotype."""
         levels = np.searchsorted([MEMBER, STRONG], np.nan_to_num(strength[self.counted]), side="right")
         # The number of members is published too, so both bands must be safe before either joins another.
@@ -110,25 +106,22 @@ class OutcomeTables:
         groups = self._groups(levels)
         if len(groups) < 2:
             return []
-        return [self._row(group, rows) | {"band": names[group.levels]} for group, rows in groups]
+        return [Band(**dict(self._cell(group, rows)), band=names[group.levels]) for group, rows in groups]
 
-    def by_third(self, score: np.ndarray) -> list[dict[str, Any]]:
+    def by_third(self, score: np.ndarray) -> list[Band]:
         """The outcome by thirds of a score that nearly every stay has some of."""
         score = np.nan_to_num(score[self.counted])
         groups = self._groups(np.searchsorted(np.quantile(score, [1 / 3, 2 / 3]), score))
         names = (" or ".join(_THIRDS[level] for level in group.levels) for group, _ in groups)
         table = [
-            self._row(*group) | {"band": f"{name.capitalize()} score"}
+            Band(**dict(self._cell(*group)), band=f"{name.capitalize()} score")
             for group, name in zip(groups, names, strict=True)
         ]
         return table if len(table) > 1 else []
 
-    def _auc(self, risk: np.ndarray, outcome: np.ndarray, patients: np.ndarray) -> binary_scores.Estimate:
-        return self._blurred(binary_scores.auc(risk, outcome, patients))
-
-    def _blurred(self, estimate: binary_scores.Estimate) -> binary_scores.Estimate:
+    def _blurred(self, estimate: Estimate) -> Estimate:
         """An exact AUC is a fraction of the scored pairs, and would tell how many stays were absorbed."""
-        return binary_scores.Estimate(*(round(each, 2) for each in estimate)) if self.absorbed else estimate
+        return Estimate(*(round(each, 2) for each in estimate)) if self.absorbed else estimate
 
     def _of_scored(self, values: np.ndarray) -> np.ndarray:
         return values[self.counted][self._scored]
@@ -139,14 +132,28 @@ class OutcomeTables:
         positions = coarsened(levels[self._scored], groups)
         return [(group, positions == position) for position, group in enumerate(groups)]
 
-    def _row(self, group: Group, rows: np.ndarray, risk: np.ndarray | None = None) -> dict[str, Any]:
-        """The rate is worked out from the published counts, so it adds nothing to them."""
-        event, other = (self._weights[np.argmax(self._outcome == label)] for label in (1, 0))
-        events = event * group.events
-        predicted = (self._risk if risk is None else risk)[rows]
-        return {
-            "stays": group.stays,
-            "events": group.events,
-            "rate": float(events / (events + other * (group.stays - group.events))),
-            "predicted": float(np.average(predicted, weights=self._weights[rows])) if rows.any() else None,
-        }
+    def _cell(self, group: Group, rows: np.ndarray, risk: np.ndarray | None = None) -> Cell:
+        predicted, weights = (self._risk if risk is None else risk)[rows], self._outcome.weights[rows]
+        return Cell(
+            stays=group.stays,
+            events=group.events,
+            rate=self._outcome.rate(rows, group.stays, group.events),
+            predicted=float(np.average(predicted, weights=weights)) if rows.any() else None,
+        )
+
+
+def discrimination_by_step(
+    risks: np.ndarray, outcome: Outcome, suppressor: SmallCellSuppressor
+) -> list[Estimate]:
+    """Among the stays that last to each step of (stays, steps) `risks`, for as long as enough do.
+
+    Their numbers are not published.
+    """
+    estimates = []
+    for risk in risks.T:
+        present = ~np.isnan(risk) & outcome.known
+        own, counted = outcome.take(present), suppressor.among(present)
+        if not own.informative or not counted.count(own.events):
+            break
+        estimates.append(own.discrimination(risk[present], counted.patients))
+    return estimates

@@ -27,6 +27,13 @@ class PhenotypeSet:
     def __len__(self) -> int:
         return len(self.weights)
 
+    @property
+    def modes(self) -> list[np.ndarray]:
+        """One (phenotypes, codes x steps) array a domain."""
+        return [
+            self.weights[:, codes].reshape(len(self), -1) for codes in self.vocabulary.by_domain().values()
+        ]
+
     def match(self, other: "PhenotypeSet") -> tuple[np.ndarray, np.ndarray]:
         """Each phenotype's one-to-one partner in `other`, or -1, and the cosine similarity of their weights.
 

@@ -46,7 +46,7 @@ def pairing(planted: np.ndarray, found: np.ndarray) -> np.ndarray:
 
 def similarity(first: np.ndarray, second: np.ndarray, max_shift: int | None = None) -> float:
     """The mean over the pairs of `match_weights`: 1 for the same set in any order."""
-    return float(match_weights(first, second, max_shift)[2].mean())
+    return float(match_weights(first, second, max_shift=max_shift)[2].mean())
 
 
 def diversity(phenotypes: np.ndarray) -> float:

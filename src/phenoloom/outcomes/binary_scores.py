@@ -1,20 +1,13 @@
 """Scores of predicted risks, with 95% intervals that allow for patients with several stays."""
 
-from typing import NamedTuple
-
 import numpy as np
 from scipy.special import expit, logit, ndtri
 
 from phenoloom.outcomes.logistic import newton_logistic
+from phenoloom.results.base import Estimate
 
 _Z = float(ndtri(0.975))
 _PRIOR_SD = 2.5  # of a log odds ratio: keeps it finite when no member has the outcome
-
-
-class Estimate(NamedTuple):
-    value: float
-    low: float
-    high: float
 
 
 def has_both_classes(outcome: np.ndarray) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from phenoloom.core.errors import InputError
-from phenoloom.outcomes.binary_scores import Estimate
+from phenoloom.results.base import Estimate
 
 
 class Fold(NamedTuple):

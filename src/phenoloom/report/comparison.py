@@ -1,6 +1,5 @@
-"""The report of `phenoloom compare`: a page, a figure and a table, from its findings."""
+"""The report of `phenoloom compare`: a page, a figure and a table."""
 
-import json
 from base64 import b64encode
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +11,8 @@ from phenoloom.report import wording
 from phenoloom.report.canvas import BLUE, GREY, INK, VERMILLION, Picture, styled
 from phenoloom.report.page import environment
 from phenoloom.report.tables import write_csv
-from phenoloom.report.wording import Findings
+from phenoloom.results.base import Interval
+from phenoloom.results.comparison import ComparisonData, MethodRow
 
 FILES = ("report.html", "comparison.csv", "comparison.json", "figures/comparison.svg")
 
@@ -66,64 +66,61 @@ _HEADLINES = (
 _LOOKS = {"ours": (BLUE, "o"), "yardstick": (INK, "D"), "baseline": (GREY, "s"), "score": (VERMILLION, "^")}
 
 
-def measured(findings: Findings, names: Any = MEASURES) -> list[str]:
+def measured(report: ComparisonData, names: Any = MEASURES) -> list[str]:
     """Those of the named measures that some method has."""
-    return [name for name in names if any(_of(method, name)[0] is not None for method in findings["methods"])]
+    return [name for name in names if any(_of(method, name)[0] is not None for method in report.methods)]
 
 
-def _of(method: dict[str, Any], name: str) -> list[Any]:
-    return method.get(name, [None] * 3)
+def _of(method: MethodRow, name: str) -> Interval:
+    return getattr(method, name)
 
 
-def table(findings: Findings) -> list[dict[str, Any]]:
+def table(report: ComparisonData) -> list[dict[str, Any]]:
     columns = [
         (name, place, name + suffix)
-        for name in measured(findings)
+        for name in measured(report)
         for place, suffix in enumerate(("", "_low", "_high"))
-        if any(_of(method, name)[place] is not None for method in findings["methods"])
+        if any(_of(method, name)[place] is not None for method in report.methods)
     ]
     return [
-        {"method": method["name"], "kind": method["kind"]}
+        {"method": method.name, "kind": method.kind}
         | {column: _of(method, name)[place] for name, place, column in columns}
-        for method in findings["methods"]
+        for method in report.methods
     ]
 
 
-def cell(method: dict[str, Any], name: str) -> str:
-    estimate, digits = _of(method, name), MEASURES[name].digits
-    return wording.number(estimate[0], digits) if estimate[1] is None else wording.interval(estimate, digits)
+def cell(method: MethodRow, name: str) -> str:
+    return wording.interval(_of(method, name), MEASURES[name].digits)
 
 
-def summary(findings: Findings) -> str:
+def summary(report: ComparisonData) -> str:
     """The headline measures as plain text, and what was sampled or left out."""
-    names = measured(findings, _HEADLINES)
+    names = measured(report, _HEADLINES)
     rows = [["", *(MEASURES[name].title for name in names)]]
-    for method in findings["methods"]:
+    for method in report.methods:
         values = (wording.number(_of(method, name)[0], MEASURES[name].digits) for name in names)
-        rows.append([method["name"], *(text.replace("−", "-").replace("–", "") for text in values)])
+        rows.append([method.name, *(text.replace("−", "-").replace("–", "") for text in values)])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [
         "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows
     ]
-    if findings["sample"]:
-        lines.append(
-            f"All methods ran on a sample of about {findings['sample']:,} stays; --stays sets its size."
-        )
-    if findings["settings"].get("outcome") and findings["settings"]["observe"] == "stay":
+    if report.sample:
+        lines.append(f"All methods ran on a sample of about {report.sample:,} stays; --stays sets its size.")
+    if report.settings.get("outcome") and report.settings["observe"] == "stay":
         lines.append("Retrospective: whole stays were read, and late events give the outcome away.")
-    return "\n".join(lines + [f"Left out: {name}: {why}" for name, why in findings["left_out"].items()])
+    return "\n".join(lines + [f"Left out: {name}: {why}" for name, why in report.left_out.items()])
 
 
 @styled
-def figure(findings: Findings) -> Picture:
+def figure(report: ComparisonData) -> Picture:
     """One panel a headline measure, with a row a method."""
-    methods, names = findings["methods"], measured(findings, _HEADLINES)
+    methods, names = report.methods, measured(report, _HEADLINES)
     picture = Picture(figsize=(11, 0.9 + 0.32 * len(methods)), layout="constrained")
     panels = picture.subplots(1, len(names), sharey=True, squeeze=False)[0]
     for axes, name in zip(panels, names, strict=True):
         for place, method in enumerate(methods):
             value, low, high = np.array(_of(method, name), dtype=float)
-            colour, marker = _LOOKS[method["kind"]]
+            colour, marker = _LOOKS[method.kind]
             axes.plot([low, high], [place, place], color=colour, alpha=0.6)
             axes.plot(value, place, marker, color=colour, markersize=6)
         axes.set_title(MEASURES[name].title, fontsize=10, weight="bold")
@@ -135,21 +132,21 @@ def figure(findings: Findings) -> Picture:
             axes.xaxis.set_major_locator(LogLocator(numticks=5))
             axes.xaxis.set_minor_locator(NullLocator())
             axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
-    panels[0].set_yticks(range(len(methods)), [method["name"] for method in methods])
+    panels[0].set_yticks(range(len(methods)), [method.name for method in methods])
     panels[0].set_ylim(len(methods) - 0.5, -0.5)
     return picture
 
 
-def write_comparison(findings: Findings, folder: Path) -> None:
-    svg, rows = figure(findings).to_svg(), table(findings)
+def write_comparison(report: ComparisonData, folder: Path) -> None:
+    svg, rows = figure(report).to_svg(), table(report)
     templates = environment()
     templates.globals.update(
-        f=findings,
-        s=findings["settings"],
+        f=report,
+        s=report.settings,
         images={"comparison": b64encode(svg.encode()).decode()},
         external=False,
         measures=MEASURES,
-        sections={title: measured(findings, names) for title, names in SECTIONS.items()},
+        sections={title: measured(report, names) for title, names in SECTIONS.items()},
         cell=cell,
     )
     page, sheet, data, drawing = (folder / name for name in FILES)
@@ -157,4 +154,4 @@ def write_comparison(findings: Findings, folder: Path) -> None:
     drawing.write_text(svg, encoding="utf-8")
     page.write_text(templates.get_template("comparison.html").render(), encoding="utf-8")
     write_csv(sheet, list(rows[0]), (row.values() for row in rows))
-    data.write_text(json.dumps(findings, allow_nan=False, indent=1), encoding="utf-8")
+    data.write_text(report.model_dump_json(indent=1, exclude_unset=True), encoding="utf-8")

@@ -1,19 +1,19 @@
-"""The page and its figures, drawn from findings."""
+"""The page and its figures, drawn from a `ReportData`."""
 
-import json
 import re
 from base64 import b64encode
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from phenoloom.evaluate import rank_choice, stability
 from phenoloom.report import figures, wording
-from phenoloom.report.wording import Findings
+from phenoloom.results.study import (
+    ReportData,
+)
 
 
-def draw_figures(findings: Findings) -> dict[str, str]:
-    return {name: draw().to_svg() for name, draw in figures.available(findings).items()}
+def draw_figures(report: ReportData) -> dict[str, str]:
+    return {name: draw().to_svg() for name, draw in figures.available(report).items()}
 
 
 def environment() -> Environment:
@@ -32,41 +32,31 @@ def environment() -> Environment:
     return templates
 
 
-def render_page(findings: Findings, svgs: dict[str, str]) -> str:
+def render_page(report: ReportData, svgs: dict[str, str]) -> str:
     """One HTML file that needs nothing else."""
     templates = environment()
     templates.globals.update(
-        f=findings,
-        s=findings["settings"],
+        f=report,
+        s=report.settings,
         images={name: b64encode(svg.encode()).decode() for name, svg in svgs.items()},
-        title=wording.title(findings),
-        outcome=wording.outcome_name(findings),
-        retrospective=wording.is_retrospective(findings),
-        temporal=findings["settings"]["model"] == "temporal",
-        external=findings["design"] == "external",
-        auc_kind=wording.auc_kind(findings),
+        title=wording.title(report),
+        outcome=wording.outcome_name(report),
+        retrospective=wording.is_retrospective(report),
+        external=report.design == "external",
+        auc_kind=wording.auc_kind(report),
         step_label=wording.step_label,
         steps_label=wording.steps_label,
         step_unit=wording.step_unit,
-        rules={
-            "site": stability.HABIT,
-            "stable": stability.STABLE,
-            "loose": stability.LOOSE,
-            "twin": stability.TWIN,
-            "shadow": stability.SHADOW,
-            "recurring": rank_choice.RECURRING,
-            "price": rank_choice.PRICE,
-            "enough": rank_choice.ENOUGH,
-        },
+        rules=report.rules,
     )
     return re.sub(r"\n\s+", "\n", templates.get_template("page.html").render())
 
 
-def write_report(findings: Findings, folder: Path) -> None:
+def write_report(report: ReportData, folder: Path) -> None:
     """Write `report.html`, `figures/*.svg`, and `report.json`, from which both can be drawn again."""
-    svgs = draw_figures(findings)
+    svgs = draw_figures(report)
     (folder / "figures").mkdir()
     for name, svg in svgs.items():
         (folder / "figures" / f"{name}.svg").write_text(svg, encoding="utf-8")
-    (folder / "report.html").write_text(render_page(findings, svgs), encoding="utf-8")
-    (folder / "report.json").write_text(json.dumps(findings, allow_nan=False), encoding="utf-8")
+    (folder / "report.html").write_text(render_page(report, svgs), encoding="utf-8")
+    (folder / "report.json").write_text(report.model_dump_json(by_alias=True), encoding="utf-8")

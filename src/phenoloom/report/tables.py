@@ -1,4 +1,4 @@
-"""The tables of phenotypes and names, safe to open in a spreadsheet."""
+"""`metrics.json`, and the tables of phenotypes and names, safe to open in a spreadsheet."""
 
 import csv
 import re
@@ -6,34 +6,77 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from phenoloom.report.wording import Findings
+from phenoloom.report.wording import is_retrospective
+from phenoloom.results.phenotypes import (
+    Phenotype,
+)
+from phenoloom.results.study import (
+    ReportData,
+)
+
+COLUMNS = ("phenotype", "domain", "code", "label", "step", "weight")
 
 
-def column_name(phenotype: dict[str, Any]) -> str:
-    return f"phenotype_{phenotype['number']}"
+def column_name(phenotype: Phenotype) -> str:
+    return f"phenotype_{phenotype.number}"
 
 
-def phenotype_rows(findings: Findings) -> list[dict[str, Any]]:
+def phenotype_rows(report: ReportData) -> list[dict[str, Any]]:
     """One row for each code and step with a weight. Steps count from 0; a static model or an untimed code has none."""
-    temporal = findings["settings"]["model"] == "temporal"
     return [
         {"phenotype": column_name(phenotype)}
-        | {name: row[name] for name in ("domain", "code", "label")}
-        | {"step": step if temporal and not row.get("untimed") else None, "weight": weight}
-        for phenotype in findings["phenotypes"]
-        for row in phenotype["codes"]
-        for step, weight in enumerate(row["weights"])
+        | {name: getattr(row, name) for name in ("domain", "code", "label")}
+        | {"step": step if report.timed and not row.untimed else None, "weight": weight}
+        for phenotype in report.phenotypes
+        for row in phenotype.codes
+        for step, weight in enumerate(row.weights)
         if weight
     ]
 
 
-def write_phenotypes(findings: Findings, folder: Path) -> None:
-    header = ["phenotype", "domain", "code", "label", "step", "weight"]
-    write_csv(folder / "phenotypes.csv", header, (row.values() for row in phenotype_rows(findings)))
+def metrics(report: ReportData) -> dict[str, Any]:
+    """`metrics.json`. It is drawn from the report alone, so it holds nothing that the report may not."""
+    plain, key, cohort = report.plain(), report.terms.key, report.cohort
+    found = {name: plain[name] for name in ("fit", "held_out_fit", "overlap", "relative_length")}
+    found |= {name: report.settings.get(name) for name in ("model", "observe")}
+    found |= {
+        "rank": len(report.phenotypes),
+        "window": report.steps,
+        "retrospective": is_retrospective(report),
+        key: None,
+    }
+    if scores := report.performance:
+        for prefix, own in (
+            ("", scores.model),
+            ("reference_", scores.reference),
+            ("yardstick_", scores.reference),
+        ):
+            if own:
+                found |= {prefix + key: own.auc.value, f"{prefix}{key}_interval": [own.auc.low, own.auc.high]}
+        found |= {"brier": scores.model.brier.value, "calibration_slope": scores.model.slope}
+        found |= {f"{key}_by_step": [each.value for each in scores.by_step]} if scores.by_step else {}
+    found |= plain["predictions"]
+    found |= {
+        name: [each[name] for each in plain["phenotypes"]] for name in ("stability", "site_share", "marks")
+    }
+    rows = cohort.rows
+    found["cohort"] = {
+        "patients": cohort.patients,
+        "stays": cohort.stays,
+        "codes": sum(cohort.codes.values()),
+        "rows_read": rows and rows.read,
+        "rows_kept": rows and rows.kept,
+        "rows_dropped": {"; ".join(each.reasons): each.rows for each in rows.dropped} if rows else {},
+    }
+    return found | ({"transfer": plain["transfer"]} if report.transfer else {})
 
 
-def write_names(findings: Findings, folder: Path) -> None:
-    rows = ([column_name(phenotype), phenotype["name"]] for phenotype in findings["phenotypes"])
+def write_phenotypes(report: ReportData, folder: Path) -> None:
+    write_csv(folder / "phenotypes.csv", COLUMNS, (row.values() for row in phenotype_rows(report)))
+
+
+def write_names(report: ReportData, folder: Path) -> None:
+    rows = ([column_name(phenotype), phenotype.name] for phenotype in report.phenotypes)
     write_csv(folder / "names.csv", ["phenotype", "name"], rows, encoding="utf-8-sig")  # for spreadsheets
 
 

@@ -2,42 +2,46 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
-Findings = dict[str, Any]
+from phenoloom.results.phenotypes import (
+    Code,
+    OtherPhenotype,
+    Phenotype,
+)
+from phenoloom.results.study import (
+    ReportData,
+)
 
 MIN_RELATIVE_WEIGHT = 0.05  # of a phenotype's largest weight
 
 
-def peak(row: dict[str, Any]) -> float:
-    return max(row["weights"])
+def peak(row: Code) -> float:
+    return max(row.weights)
 
 
-def leading_codes(phenotype: dict[str, Any], most: int) -> list[dict[str, Any]]:
+def leading_codes(phenotype: Phenotype | OtherPhenotype, most: int) -> list[Code]:
     """The heaviest codes, with a place for each domain's first, in order of domain or of time."""
-    codes = phenotype["codes"]
+    codes = phenotype.codes
     clear = [row for row in codes if peak(row) >= MIN_RELATIVE_WEIGHT * peak(codes[0])]
-    firsts = {row["domain"]: row for row in reversed(clear)}
-    chosen = sorted(clear, key=lambda row: row is not firsts[row["domain"]])[:most]
+    firsts = {row.domain: row for row in reversed(clear)}
+    chosen = sorted(clear, key=lambda row: row is not firsts[row.domain])[:most]
     if span(phenotype) == 1:
         return sorted(chosen, key=lambda row: (heading(row), -peak(row)))
     return sorted(chosen, key=lambda row: (_onset(row), -peak(row)))
 
 
-def span(phenotype: dict[str, Any]) -> int:
+def span(phenotype: Phenotype | OtherPhenotype) -> int:
     """The steps up to the last that holds a code."""
-    return 1 + max(
-        (step for row in phenotype["codes"] for step, w in enumerate(row["weights"]) if w), default=0
-    )
+    return 1 + max((step for row in phenotype.codes for step, w in enumerate(row.weights) if w), default=0)
 
 
-def heading(row: dict[str, Any]) -> str:
+def heading(row: Code) -> str:
     """The group in which a phenotype without an order lists a code."""
-    return row["domain"] + ", no time of its own" * bool(row.get("untimed"))
+    return row.domain + ", no time of its own" * bool(row.untimed)
 
 
-def _onset(row: dict[str, Any]) -> int:
-    return next(step for step, weight in enumerate(row["weights"]) if weight >= peak(row) / 2)
+def _onset(row: Code) -> int:
+    return next(step for step, weight in enumerate(row.weights) if weight >= peak(row) / 2)
 
 
 def step_unit(step: str | None) -> str:
@@ -72,41 +76,57 @@ def steps_label(step: str | None, first: int, last: int | None) -> str:
     return begin if first == last else f"{begin.partition('–')[0]}–{end}"
 
 
-def auc_kind(findings: Findings) -> str:
-    if findings["design"] == "external" and findings["transfer"]["holds_training_stays"]:
+def auc_kind(report: ReportData) -> str:
+    if report.transfer and report.transfer.holds_training_stays:
         return "training"
-    if is_retrospective(findings):
+    if is_retrospective(report):
         return "retrospective"
-    return "external" if findings["design"] == "external" else "held-out"
+    return "external" if report.design == "external" else "held-out"
 
 
-def outcome_name(findings: Findings) -> str:
-    deaths = findings["settings"].get("outcome") == "mortality" or findings.get("synthetic")
+def outcome_name(report: ReportData) -> str:
+    deaths = report.settings.get("outcome") == "mortality" or report.synthetic
     return "mortality" if deaths else "the outcome"
 
 
-def is_retrospective(findings: Findings) -> bool:
-    return findings["predicts"] and findings["settings"].get("observe") == "stay"
+def is_retrospective(report: ReportData) -> bool:
+    return report.predicts and report.settings.get("observe") == "stay"
 
 
-def title(findings: Findings) -> str:
-    kind = "temporal phenotypes" if findings["settings"]["model"] == "temporal" else "phenotypes"
-    if auc_kind(findings) == "training":
+def title(report: ReportData) -> str:
+    kind = "temporal phenotypes" if report.timed else "phenotypes"
+    if auc_kind(report) == "training":
         return f"{kind.capitalize()}, applied to stays that trained them"
-    if findings["design"] == "external":
-        return f"{'Retrospective e' if is_retrospective(findings) else 'E'}xternal validation of {kind}"
-    if is_retrospective(findings):
-        return f"Retrospective analysis: {kind} and {outcome_name(findings)}"
-    if findings["predicts"]:
-        return (
-            f"{kind.capitalize()} of the first {findings['settings']['observe']} and {outcome_name(findings)}"
-        )
+    if report.design == "external":
+        return f"{'Retrospective e' if is_retrospective(report) else 'E'}xternal validation of {kind}"
+    if is_retrospective(report):
+        return f"Retrospective analysis: {kind} and {outcome_name(report)}"
+    if report.predicts:
+        return f"{kind.capitalize()} of the first {report.settings['observe']} and {outcome_name(report)}"
     return kind.capitalize()
 
 
-def interval(estimate: Sequence[float] | None, digits: int = 2) -> str:
+def summary(report: ReportData, n_stays: int) -> str:
+    """A few sentences for the terminal."""
+    lines = [
+        f"{len(report.names)} phenotypes, {n_stays:,} stays, {sum(report.cohort.codes.values()):,} codes."
+    ]
+    if marked := sum(bool(phenotype.marks) for phenotype in report.phenotypes):
+        lines.append(f"{marked} marked as doubtful.")
+    if scores := report.performance:
+        lines.append(f"{auc_kind(report).capitalize()} {report.terms.score} {interval(scores.model.auc)}.")
+    elif report.predicts:
+        lines.append(f"Risks are not scored: {report.unscored}.")
+    if report.transfer and report.transfer.missing:
+        lines.append(f"Scored without {', '.join(report.transfer.missing)}, which the model was fitted with.")
+    return " ".join(lines)
+
+
+def interval(estimate: Sequence[float | None] | None, digits: int = 2) -> str:
     if estimate is None:
         return "not estimated"
+    if estimate[1] is None:
+        return number(estimate[0], digits)
     return "{:.{n}f} ({:.{n}f} to {:.{n}f})".format(*estimate, n=digits).replace("-", "−")
 
 
@@ -116,9 +136,9 @@ def ratio(estimate: Sequence[float] | None) -> str:
     return "{} ({} to {})".format(*(f"{x:.{2 if x < 1 else 1 if x < 9.95 else 0}f}" for x in estimate))
 
 
-def direction(phenotype: dict[str, Any]) -> str:
+def direction(phenotype: Phenotype) -> str:
     """ "higher" or "lower" where the odds ratio's interval leaves out 1, else "unclear"."""
-    _, low, high = phenotype["odds_ratio"] or (1, 1, 1)
+    _, low, high = phenotype.odds_ratio or (1, 1, 1)
     return "higher" if low > 1 else "lower" if high < 1 else "unclear"
 
 

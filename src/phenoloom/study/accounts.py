@@ -1,52 +1,43 @@
 """Where the stays and the rows went, as far as that may be published."""
 
-from typing import Any
-
-from phenoloom.core.cohort import Flow
-from phenoloom.evaluate.disclosure import SmallCellSuppressor, part_of, pool_counts
+from phenoloom.core.cohort import Cohort, Flow
+from phenoloom.core.vocabulary import Vocabulary
+from phenoloom.evaluate.disclosure import part_of, pool_counts
+from phenoloom.prepare.tensors import final_flow
+from phenoloom.results.study import (
+    CohortSummary,
+    DroppedRows,
+    Exclusion,
+    Rows,
+)
 
 _MAX_FILES_NAMED = 8
 
 
-def cohort_findings(suppressor: SmallCellSuppressor, flow: Flow) -> dict[str, Any]:
+def cohort_summary(cohort: Cohort, vocabulary: Vocabulary, min_count: int) -> CohortSummary:
     """The cohort flow and the table of rows, with small steps joined to their neighbours.
 
     A note may quote a code, so one on too few stays is left out with its text.
     """
-    min_cell_count, stays, patients = (
-        suppressor.min_cell_count,
-        len(suppressor),
-        int(suppressor.patients.max()) + 1,
-    )
-    if patients < min_cell_count:
-        return {"source": flow.source, "stays": None, "patients": None, "flow": [], "rows": None, "notes": []}
+    flow, stays, patients = final_flow(cohort, vocabulary), len(cohort), int(cohort.patients.max()) + 1
+    codes = {name: len(members) for name, members in vocabulary.by_domain().items()}
+    if patients < min_count:
+        return CohortSummary(source=flow.source, codes=codes)
     pairs = zip(flow.stages, flow.stages[1:], strict=False)
     losses = {after.rule: before.stays - after.stays for before, after in pairs if before.stays > after.stays}
-    steps = [{"rules": rules, "left_out": lost} for rules, lost in _pooled(losses, min_cell_count)]
-    dropped = [
-        {"reasons": reasons, "rows": rows} for reasons, rows in _pooled(_largest_first(flow), min_cell_count)
-    ]
-    return {
-        "source": flow.source,
-        "stays": stays,
-        "patients": part_of(patients, stays, min_cell_count),
-        "flow": steps or ([{"rules": list(losses), "left_out": None}] if losses else []),
-        "rows": {
-            "read": flow.rows_read if dropped or flow.rows_read == flow.rows_kept else None,
-            "kept": flow.rows_kept,
-            "dropped": dropped,
-            "adjusted": [
-                [rule, part_of(n, flow.rows_read, min_cell_count)]
-                for rule, n in flow.rows_adjusted.items()
-                if n
-            ],
-        },
-        "notes": [
-            [note, part_of(n, stays, min_cell_count)]
-            for note, n in flow.stay_notes.items()
-            if n >= min_cell_count
-        ],
-    }
+    steps = [Exclusion(rules=rules, left_out=lost) for rules, lost in _pooled(losses, min_count)]
+    dropped = [DroppedRows(reasons=why, rows=n) for why, n in _pooled(_largest_first(flow), min_count)]
+    adjusted = [(rule, part_of(n, flow.rows_read, min_count)) for rule, n in flow.rows_adjusted.items() if n]
+    read = flow.rows_read if dropped or flow.rows_read == flow.rows_kept else None
+    return CohortSummary(
+        source=flow.source,
+        stays=stays,
+        patients=part_of(patients, stays, min_count),
+        flow=steps or ([Exclusion(rules=list(losses), left_out=None)] if losses else []),
+        rows=Rows(read=read, kept=flow.rows_kept, dropped=dropped, adjusted=adjusted),
+        notes=[(note, part_of(n, stays, min_count)) for note, n in flow.stay_notes.items() if n >= min_count],
+        codes=codes,
+    )
 
 
 def remarks(flow: Flow, *, brief: bool) -> list[str]:

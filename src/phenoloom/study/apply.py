@@ -9,14 +9,16 @@ import numpy as np
 from phenoloom.config.settings import Settings
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.endpoint import parse_endpoint
-from phenoloom.prepare.tensors import final_flow
+from phenoloom.results.phenotypes import (
+    Phenotype,
+)
 from phenoloom.study.cross_validate import HeldOut, bounded
 from phenoloom.study.models import StudyModel
 from phenoloom.study.output import OutputFolder
 from phenoloom.study.progress import Progress, quiet, timed, within
-from phenoloom.study.result import FILES, Result, gather_metrics
+from phenoloom.study.result import FILES, Result
 from phenoloom.study.score import prepare_for, score_stays
-from phenoloom.study.summarise import gather_findings, plain, require_same_kind, short_description
+from phenoloom.study.summarise import require_same_kind, short_description, summarise
 from phenoloom.study.transfer import transfer
 
 Saved = str | os.PathLike[str] | Result
@@ -57,25 +59,22 @@ def apply(
 
 def _validated(model: StudyModel, cohort: Cohort, settings: Settings, description: str) -> Result:
     memberships, table = score_stays(model, cohort)
-    rank, recorded = memberships.shape[1], model.estimator.study_
+    rank, recorded = memberships.shape[1], model.record
     held_out = HeldOut.blank(cohort, bounded(cohort, np.arange(len(cohort)), settings.seed), "external", rank)
     held_out.strengths[:] = held_out.add_scores(model, np.arange(len(held_out.rows)))
-    flow = final_flow(cohort, model.vocabulary)
-    stability = np.array(recorded["stability"], dtype=float)
-    findings = gather_findings(model, settings, cohort, flow, memberships, held_out, stability)
-    findings = plain(
-        findings | {"data": description, "fit": findings["held_out_fit"], "transfer": transfer(model, cohort)}
+    stability, coverage = np.array(recorded.stability, dtype=float), transfer(model, cohort)
+    report = summarise(model, settings, cohort, memberships, held_out, stability, recorded.names)
+    pairs = zip(report.phenotypes, coverage.measurable, strict=True)
+    phenotypes = [each if measurable else _unmeasured(each) for each, measurable in pairs]
+    report = report.replace(data=description, transfer=coverage, phenotypes=phenotypes)
+    return Result(model, settings, cohort, held_out, table, report)
+
+
+def _unmeasured(phenotype: Phenotype) -> Phenotype:
+    marks = [*(mark for mark in phenotype.marks if mark != "rare"), "codes absent"]
+    return phenotype.replace(
+        members=None, prevalence=None, odds_ratio=None, onset=None, bands=[], marks=marks
     )
-    described = zip(
-        findings["phenotypes"], recorded["names"], findings["transfer"]["measurable"], strict=True
-    )
-    for phenotype, name, measurable in described:
-        phenotype["name"] = name
-        if not measurable:
-            phenotype |= dict.fromkeys(("members", "prevalence", "odds_ratio", "onset")) | {"bands": []}
-            phenotype["marks"] = [*(mark for mark in phenotype["marks"] if mark != "rare"), "codes absent"]
-    metrics = gather_metrics(findings) | {"transfer": findings["transfer"]}
-    return Result(model, settings, cohort, held_out, table, metrics, findings)
 
 
 def _outcome_file(outcome: Any) -> str | None:

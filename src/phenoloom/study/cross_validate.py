@@ -1,25 +1,26 @@
-"""Held-out predictions and stability, both from one set of refits."""
+"""The folds of `run` and `compare`; and held-out predictions and stability, both from one set of refits."""
 
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
-from scipy import sparse
 
 from phenoloom.config.settings import Settings
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.errors import InputError
-from phenoloom.core.ragged import runs
+from phenoloom.core.vocabulary import Vocabulary
 from phenoloom.evaluate.stability import RECOGNISABLE
-from phenoloom.outcomes.binary_scores import sampling_shift
 from phenoloom.outcomes.folds import Fold, patient_folds, sample_patients
-from phenoloom.prepare.tensors import to_matrices
-from phenoloom.study.families.base import Refit
+from phenoloom.outcomes.kinds import outcome_of
+from phenoloom.results.study import (
+    Design,
+)
+from phenoloom.study.families.base import Predictions, Refit, presence
 from phenoloom.study.fit import calibrated, choose_sizes, fit_model
 from phenoloom.study.models import StudyModel
-from phenoloom.study.progress import Progress, timed
+from phenoloom.study.progress import Progress, timed, within
 
 MAX_STAYS = 50_000  # scores use a sample of about this size on larger cohorts
 MAX_STEPS = 28
@@ -33,17 +34,17 @@ class HeldOut:
 
     cohort: Cohort
     rows: np.ndarray  # of these stays in the whole cohort
-    design: str  # "folds", "split" or "external"
+    design: Design
     risk: np.ndarray
-    yardstick: np.ndarray
+    reference: np.ndarray  # the risks of the reference model
     strengths: np.ndarray  # (stays, phenotypes), in the order of the final model's phenotypes
     step_risks: np.ndarray  # (stays, steps)
     fits: list[float] = field(default_factory=list)
-    predictions: list[dict[str, Any]] = field(default_factory=list)  # forecast and hidden-cell scores
+    predictions: list[Predictions] = field(default_factory=list)  # forecast and hidden-cell scores
     paper_scores: list[dict[str, float]] = field(default_factory=list)
 
     @classmethod
-    def blank(cls, whole: Cohort, rows: np.ndarray, design: str, rank: int) -> "HeldOut":
+    def blank(cls, whole: Cohort, rows: np.ndarray, design: Design, rank: int) -> "HeldOut":
         n = len(rows)
         unknown = (np.full(shape, np.nan) for shape in (n, n, (n, rank), (n, MAX_STEPS)))
         return cls(whole.take(rows), rows, design, *unknown)  # type: ignore[arg-type]
@@ -55,29 +56,17 @@ class HeldOut:
         X = model.tensor(tested)
         memberships, self.risk[rows] = model.score(X)
         self.fits.append(fit_on_sample(model, tested))
-        if model.predicts and model.settings.model == "temporal":
-            sample = sample_patients(self.cohort.patients, MAX_STAYS_FOR_STEP_RISKS, model.settings.seed)
-            if (chosen := np.isin(rows, sample)).any():
-                early = X[chosen].first(MAX_STEPS)
-                steps = runs(np.zeros_like(early.lengths), early.lengths)
-                risks = np.concatenate(model.estimator.risk_by_step(early))
-                self.step_risks[np.repeat(rows[chosen], early.lengths), steps] = risks
+        sample = sample_patients(self.cohort.patients, MAX_STAYS_FOR_STEP_RISKS, model.settings.seed)
+        if model.predicts and (chosen := np.isin(rows, sample)).any():
+            self.step_risks[rows[chosen]] = model.family.step_risks(model.estimator, X, chosen, MAX_STEPS)
         return model.strengths(memberships)
 
     @timed("yardsticks")
-    def add_yardsticks(self, model: StudyModel, training: Cohort, rows: np.ndarray) -> None:
+    def add_references(self, model: StudyModel, training: Cohort, rows: np.ndarray) -> None:
         """Score the same rows with the simple methods that the model is measured against."""
         tested, seed = self.cohort.take(rows), model.settings.seed
         if model.predicts:
-            from scipy.special import expit
-
-            from phenoloom.outcomes.reference_model import fit_reference_model
-
-            regression = fit_reference_model(
-                presence(training, model), training.outcome, training.patients, seed
-            )
-            shift = sampling_shift(training.outcome, training.true_rate)
-            self.yardstick[rows] = expit(regression.decision_function(presence(tested, model)) + shift)
+            self.reference[rows] = reference_risk(training, model.vocabulary, seed)(tested)
         if model.predicts and model.settings.preset:
             from phenoloom.evaluate.kim_tables import fold_scores
 
@@ -85,6 +74,31 @@ class HeldOut:
             self.paper_scores.append(fold_scores(model.estimator, *parts))
         if scores := model.family.prediction_scores(model, training, tested):
             self.predictions.append(scores)
+
+
+def reference_risk(training: Cohort, vocabulary: Vocabulary, seed: int) -> Callable[[Cohort], np.ndarray]:
+    """The risks of any stays, from a regression on all the codes of `training`."""
+    outcome = outcome_of(training)
+    predictor = outcome.reference_model(presence(training, vocabulary), training.patients, seed)
+    return lambda cohort: outcome.risk(predictor(presence(cohort, vocabulary)))
+
+
+def cross_validation(
+    cohort: Cohort, settings: Settings, progress: Progress, split: Fold | None = None
+) -> Iterator[tuple[Fold, Settings, Progress]]:
+    """Each fold, the settings with that fold's own seed, and where to tell of its progress.
+
+    A `split` is the only fold. A single patient gives none.
+    """
+    if split:
+        yield split, settings, progress
+        return
+    folds = patient_folds(cohort.patients, outcome_of(cohort).strata, settings.folds or 5, settings.seed)
+    for number, fold in enumerate(folds if len(folds) > 1 else [], 1):
+        part = within(
+            progress, (number - 1) / len(folds), number / len(folds), f"Fold {number} of {len(folds)}: "
+        )
+        yield fold, replace(settings, seed=settings.seed + number), part
 
 
 def fit_on_sample(model: StudyModel, cohort: Cohort) -> float:
@@ -128,14 +142,14 @@ def validate(
     settings, rank = final.settings, len(final.phenotypes)
     training = cohort.take(split.train) if split else cohort
     rows = bounded(training, np.arange(len(training)), settings.seed)
-    refits = _refits(training, rows, final, progress)
+    refits = _refits(training, rows, final, within(progress, 0, 0.7))
     if final.family.revise(final, training, refits):
         final = calibrated(final.estimator, final.vocabulary, settings, training)
     if split:
         held_out = HeldOut.blank(cohort, bounded(cohort, split.test, settings.seed), "split", rank)
         everyone = np.arange(len(held_out.rows))
         held_out.strengths[:] = held_out.add_scores(final, everyone)
-        held_out.add_yardsticks(final, training.take(rows), everyone)
+        held_out.add_references(final, training.take(rows), everyone)
     else:
         held_out = HeldOut.blank(cohort, rows, "folds", rank)
     similarities = []
@@ -149,7 +163,7 @@ def validate(
         found = np.where(similarity >= RECOGNISABLE, 1, np.nan)
         if undecided is None:
             held_out.strengths[test] = held_out.add_scores(refit, test)[:, partner] * found
-            held_out.add_yardsticks(refit, part, test)
+            held_out.add_references(refit, part, test)
             continue
         memberships = refit.estimator.transform(refit.tensor(training.take(tested)))
         held_out.strengths[test] = refit.strengths(memberships)[:, partner] * found
@@ -158,25 +172,17 @@ def validate(
                 sized, _ = choose_sizes(part, replace(undecided, seed=seed))
                 scorer = refit if sized == refit.settings else fit_model(part, sized)
                 held_out.add_scores(scorer, test)
-                held_out.add_yardsticks(scorer, part, test)
+                held_out.add_references(scorer, part, test)
     return final, held_out, np.reshape(similarities, (-1, rank))
 
 
 def _refits(cohort: Cohort, scored: np.ndarray, final: StudyModel, progress: Progress) -> list[Refit]:
     """One for each fold that can be fitted, since too few patients may be left for any code."""
-    settings, refits = final.settings, []
-    folds = patient_folds(cohort.patients, cohort.outcome, settings.folds or 5, settings.seed)
-    for number, (train, test) in enumerate(folds if len(folds) > 1 else []):
-        progress(f"Refitting without fold {number + 1} of {len(folds)}", 0.7 * number / len(folds))
-        seed = settings.seed + 1 + number
-        train = bounded(cohort, train, seed, final.family.max_refit_stays)
+    refits = []
+    for (train, test), settings, tell in cross_validation(cohort, final.settings, progress):
+        tell("refitting", 0)
+        train = bounded(cohort, train, settings.seed, final.family.max_refit_stays)
         with suppress(InputError):
-            model = fit_model(cohort.take(train), replace(settings, seed=seed))
+            model = fit_model(cohort.take(train), settings)
             refits.append(Refit(model, train, np.intersect1d(test, scored, assume_unique=True)))
     return refits
-
-
-def presence(cohort: Cohort, model: StudyModel) -> sparse.csr_array:
-    """(stays, the model's codes), 1 where a stay has a code."""
-    counts = sparse.hstack(list(to_matrices(cohort, model.vocabulary).values()), format="csr")
-    return (counts > 0).astype(float)

@@ -49,7 +49,7 @@ def write_demo(
         csv.write_csv(cohort.outcomes, folder / "outcomes.csv")
     lines = [f"A synthetic ICU cohort, of no real patient, is in {out / 'events.csv'}."]
     for model, result in results.items():
-        result.findings.update(synthetic=True, data="Synthetic ICU cohort")
+        result.report = result.report.replace(synthetic=True, data="Synthetic ICU cohort")
         replace(result, settings=replace(result.settings, outcome=str(out / "outcomes.csv"))).save(
             out / model
         )

@@ -54,12 +54,12 @@ def explain_stay(model: StudyModel, stay: Cohort) -> Explanation:
     (contributions,) = estimator.risk_contributions(X)
     own = model.vocabulary.locate(stay.codes.take(np.unique(stay.events.code)))
     own = own[own >= 0]
-    reasons = []
+    reasons, names = [], model.record.names
     for number in np.argsort(-np.abs(contributions), kind="stable"):
         weights = model.phenotypes.weights[number, own].max(axis=1)
         heaviest = np.argsort(-weights, kind="stable")[: min(np.count_nonzero(weights), MAX_CODES)]
         codes = [model.vocabulary.labels[code] for code in own[heaviest]]
-        name, membership = estimator.study_["names"][number], float(memberships[number])
+        name, membership = names[number], float(memberships[number])
         reasons.append(Reason(int(number) + 1, name, membership, float(contributions[number]), codes))
     if hasattr(estimator, "adjusting_coef_") and (log_odds := float(estimator.adjustment(X)[0])):
         adjusting = own[np.argsort(-np.abs(estimator.adjusting_coef_[own]), kind="stable")[:MAX_CODES]]

@@ -13,8 +13,8 @@ from phenoloom.core.errors import InputError
 from phenoloom.core.vocabulary import Vocabulary
 from phenoloom.evaluate.outcome_tables import MEMBER
 from phenoloom.evaluate.rank_choice import Choice, Trial, choose_rank, choose_window
-from phenoloom.outcomes.binary_scores import has_both_classes, sampling_shift
 from phenoloom.outcomes.folds import sample_patients
+from phenoloom.outcomes.kinds import outcome_of
 from phenoloom.prepare.tensors import learn_vocabulary
 from phenoloom.study.families import FAMILIES
 from phenoloom.study.models import StudyModel
@@ -32,7 +32,7 @@ def fit_model(cohort: Cohort, settings: Settings) -> StudyModel:
     with timed("tensors"):
         vocabulary = learn_vocabulary(cohort)
         X = family.tensor(cohort, vocabulary)
-    y = cohort.outcome if has_both_classes(cohort.outcome) else None
+    y = outcome_of(cohort).target
     estimator, inputs = family.estimator(settings), family.fit_inputs(cohort, vocabulary, settings)
     if y is not None and has_fit_parameter(estimator, "groups"):
         inputs["groups"] = patients
@@ -42,10 +42,11 @@ def fit_model(cohort: Cohort, settings: Settings) -> StudyModel:
 
 def calibrated(estimator: Any, vocabulary: Vocabulary, settings: Settings, cohort: Cohort) -> StudyModel:
     """An estimator just fitted to `cohort`, with its risks at the true rate and its typical memberships."""
-    if has_both_classes(cohort.outcome):
-        estimator.intercept_ += sampling_shift(cohort.outcome, cohort.true_rate)
+    family, outcome = FAMILIES[settings.model], outcome_of(cohort)
+    if outcome.informative:
+        outcome.fit_risk(estimator, lambda: estimator.transform(family.tensor(cohort, vocabulary)))
     sample = cohort.take(sample_patients(cohort.patients, MAX_STAYS_FOR_SCALE, settings.seed))
-    memberships = estimator.transform(FAMILIES[settings.model].tensor(sample, vocabulary))
+    memberships = estimator.transform(family.tensor(sample, vocabulary))
     return StudyModel(estimator, vocabulary, settings, *_membership_scale(memberships))
 
 

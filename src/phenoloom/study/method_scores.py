@@ -10,19 +10,18 @@ import numpy as np
 
 from phenoloom.baselines.first_day import RECIPES, read_first_day
 from phenoloom.config.settings import Settings
-from phenoloom.core.cell_scores import cell_scores
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.durations import DAY, duration
 from phenoloom.core.errors import InputError
-from phenoloom.core.sequences import Sequences
 from phenoloom.evaluate.coherence import coherence
 from phenoloom.evaluate.disclosure import part_of
 from phenoloom.evaluate.distinctness import overlap, relative_length
 from phenoloom.evaluate.outcome_tables import OutcomeTables
 from phenoloom.evaluate.stability import PhenotypeSet
-from phenoloom.evaluate.temporal_prediction import next_step_cases
 from phenoloom.outcomes.folds import mean_over_folds
-from phenoloom.study.methods import Baseline, FoldFit, Method, Training, code_counts
+from phenoloom.results.comparison import MethodNotes, MethodRow, MissingValues
+from phenoloom.study.families.base import code_counts
+from phenoloom.study.methods import Baseline, FoldFit, Method, Training
 
 SEVERITY = "Severity"
 _RANGES = {"fit": (-np.inf, 1), "size": (0, np.inf), "coherence": (-1, 1)}  # other measures lie from 0 to 1
@@ -60,19 +59,20 @@ class MethodScores:
             self.risk[rows] = fitted.risk(tested)
         if fitted.tensor and fitted.phenotypes:
             self.phenotypes.append(fitted.phenotypes)
-            found = _describe(fitted.estimator, fitted.tensor(tested), training)
+            estimator, X, seed = fitted.estimator, fitted.tensor(tested), training.settings.seed
+            found = {"hidden_precision": estimator.hidden_scores(X, seed)["average_precision"]}
+            found |= training.family.comparison_scores(estimator, X, len(training.modes), seed)
             found |= _readability(fitted.phenotypes, tested)
             for name, value in found.items():
                 self.measures[name].append(value)
 
-    def row(self, tables: OutcomeTables, is_reference: bool) -> dict[str, Any]:
-        """Each measure is [value, low, high], with no bounds where one fold gave it."""
+    def row(self, tables: OutcomeTables, is_first: bool) -> MethodRow:
         row: dict[str, Any] = {"name": self.name, "kind": self.kind}
         if tables.estimable:
             scores = tables.scores(self.risk)
-            row |= {"auc": scores["auc"], "brier": scores["brier"]}
-            if not is_reference:
-                row["auc_gap"] = tables.auc_gap(self.risk)
+            row |= {"auc": scores.auc, "brier": scores.brier}
+            if not is_first:
+                row["auc_gap"] = tables.gap(self.risk)
         row |= {
             name: _across_folds(values, *_RANGES.get(name, (0, 1))) for name, values in self.measures.items()
         }
@@ -84,30 +84,13 @@ class MethodScores:
             ]
         # The median leaves out what the first fold spent on imports and compiling.
         row |= {name: [np.median(values), None, None] for name, values in self.seconds.items()}
-        return row | {"notes": self.notes | ({"chosen": self.chosen.most_common()} if self.chosen else {})}
-
-
-def _describe(estimator: Any, X: Any, training: Training) -> dict[str, float]:
-    seed = training.settings.seed
-    measures = {"hidden_precision": estimator.hidden_scores(X, seed)["average_precision"]}
-    temporal = training.settings.model == "temporal"
-    if temporal or len(X.modes) == len(training.modes):  # the fits to two different tensors do not compare
-        measures["fit"] = estimator.fit_score(X)
-    if temporal and X.lengths.max() > 1:
-        measures["forecast_precision"] = _forecast_precision(estimator, X[X.lengths > 1], seed)
-    return measures
-
-
-def _forecast_precision(estimator: Any, X: Sequences, seed: int) -> float:
-    """Of the events that start on a step, from the steps before it. Orders that still run are not scored."""
-    before, started, scored = next_step_cases(X, np.random.default_rng(seed))
-    return cell_scores(started[scored], estimator.forecast(before)[scored])["average_precision"]
+        chosen: dict[str, Any] = {"chosen": self.chosen.most_common()} if self.chosen else {}
+        return MethodRow(**row, notes=MethodNotes(**self.notes, **chosen))
 
 
 def _readability(phenotypes: PhenotypeSet, tested: Cohort) -> dict[str, float]:
     """Whether the phenotypes are short and distinct, and their codes occur together in held-out stays."""
-    domains = phenotypes.vocabulary.by_domain().values()
-    modes = [phenotypes.weights[:, codes].reshape(len(phenotypes), -1) for codes in domains]
+    modes = phenotypes.modes
     by_code = phenotypes.weights.max(axis=2)
     sizes = np.count_nonzero(by_code > 0, axis=1)
     coherences = coherence(by_code, code_counts(tested, phenotypes.vocabulary) > 0)
@@ -126,7 +109,7 @@ def _across_folds(values: list[float], lowest: float, highest: float) -> list[fl
 
 def severity_cards(
     data: Any, cohort: Cohort, settings: Settings
-) -> tuple[list[MethodScores], dict[str, Any] | None]:
+) -> tuple[list[MethodScores], MissingValues | None]:
     """The four scores and what they lacked, or one card that says why they are left out."""
     why_not = _why_not_comparable(cohort.flow.source, settings)
     if not why_not:
@@ -154,7 +137,7 @@ def severity_cards(
         name: part_of(count, len(cohort), settings.min_patients) for name, count in day.missing().items()
     }
     shares = {name: count and round(count / len(cohort), 2) for name, count in counts.items()}
-    return cards, {"shares": shares, "tables": day.absent_tables}
+    return cards, MissingValues(shares=shares, tables=list(day.absent_tables))
 
 
 def _why_not_comparable(source: str, settings: Settings) -> str | None:

@@ -8,8 +8,6 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
-from scipy import sparse
-from scipy.special import expit
 from sklearn.exceptions import ConvergenceWarning
 
 from phenoloom import baselines, static
@@ -19,23 +17,18 @@ from phenoloom.core.cohort import Cohort
 from phenoloom.core.cooccurrence import Cooccurrence
 from phenoloom.core.vocabulary import DRUG_DOMAINS, Vocabulary
 from phenoloom.evaluate.stability import PhenotypeSet
-from phenoloom.outcomes.binary_scores import has_both_classes, sampling_shift
+from phenoloom.outcomes.base import Outcome
 from phenoloom.outcomes.folds import patient_folds, sample_patients
-from phenoloom.outcomes.logistic import fit_head, log_losses
-from phenoloom.outcomes.reference_model import fit_reference_model
+from phenoloom.outcomes.kinds import outcome_of
 from phenoloom.prepare import tensors
 from phenoloom.static.base import TensorModel
+from phenoloom.study.cross_validate import reference_risk
 from phenoloom.study.families import FAMILIES
+from phenoloom.study.families.base import Family, code_counts
 from phenoloom.study.fit import fit_model
 
 _CARE = DRUG_DOMAINS | {"infusion", "procedure", "procedures", "treatment", "treatments"}
-MAX_STAYS_FOR_TUNING = {"static": 3000, "temporal": 400}
 _TUNING_FOLDS = 4  # of which one scores the settings
-
-
-def code_counts(cohort: Cohort, vocabulary: Vocabulary) -> sparse.csr_array:
-    """(stays, codes), in the vocabulary's order."""
-    return sparse.hstack(list(tensors.to_matrices(cohort, vocabulary).values()), format="csr")
 
 
 @dataclass(frozen=True)
@@ -50,8 +43,12 @@ class Training:
         return tensors.learn_vocabulary(self.cohort)
 
     @property
-    def labels(self) -> np.ndarray | None:
-        return self.cohort.outcome if has_both_classes(self.cohort.outcome) else None
+    def family(self) -> Family:
+        return FAMILIES[self.settings.model]
+
+    @property
+    def outcome(self) -> Outcome:
+        return outcome_of(self.cohort)
 
     @cached_property
     def modes(self) -> list[np.ndarray]:
@@ -72,13 +69,10 @@ class Training:
 
     def tensor(self, cohort: Cohort) -> Any:
         """What the baselines take: the same stays, codes and window as our model."""
-        if self.settings.model == "temporal":
-            return tensors.to_sequences(cohort, self.vocabulary)
-        counts = code_counts(cohort, self.vocabulary)
-        return Cooccurrence.from_matrices(*(counts[:, codes] for codes in self.modes))
+        return self.family.baseline_tensor(cohort, self.vocabulary, self.modes)
 
     def phenotypes(self, estimator: Any) -> PhenotypeSet:
-        weights = FAMILIES[self.settings.model].weights(estimator)
+        weights = self.family.weights(estimator)
         if isinstance(estimator, TensorModel):
             weights = weights[:, np.argsort(np.concatenate(self.modes))]
         return PhenotypeSet(weights, self.vocabulary)
@@ -113,11 +107,7 @@ class Ours:
     def fit(self, training: Training) -> FoldFit:
         start = perf_counter()
         model = fit_model(training.cohort, training.settings)
-        risk = (
-            (lambda cohort: model.estimator.predict_proba(model.tensor(cohort))[:, 1])
-            if model.predicts
-            else None
-        )
+        risk = (lambda cohort: model.score(model.tensor(cohort))[1]) if model.predicts else None
         return FoldFit(risk, perf_counter() - start, model.estimator, model.tensor, model.phenotypes)
 
 
@@ -131,7 +121,7 @@ class Variant:
 
     def fit(self, training: Training) -> FoldFit:
         X, start = training.tensor(training.cohort), perf_counter()
-        estimator = FAMILIES["temporal"].trial_estimator(replace(training.settings, **self.changes)).fit(X)
+        estimator = training.family.trial_estimator(replace(training.settings, **self.changes)).fit(X)
         return _fold_fit(estimator, X, training, training.tensor, start)
 
 
@@ -143,17 +133,11 @@ class Regression:
     kind = "yardstick"
 
     def fit(self, training: Training) -> FoldFit:
-        def presence(cohort: Cohort) -> sparse.csr_array:
-            return (code_counts(cohort, training.vocabulary) > 0).astype(float)
-
-        start, own = perf_counter(), training.cohort
-        if training.labels is None:
+        if not training.outcome.informative:
             return FoldFit(None, 0.0)
-        model = fit_reference_model(presence(own), own.outcome, own.patients, training.settings.seed)
-        shift = sampling_shift(own.outcome, own.true_rate)
-        return FoldFit(
-            lambda cohort: expit(model.decision_function(presence(cohort)) + shift), perf_counter() - start
-        )
+        start = perf_counter()
+        risk = reference_risk(training.cohort, training.vocabulary, training.settings.seed)
+        return FoldFit(risk, perf_counter() - start)
 
 
 @dataclass(frozen=True)
@@ -175,7 +159,7 @@ class Baseline:
             warnings.simplefilter("ignore", ConvergenceWarning)  # the number of sweeps is a stated budget
             chosen = self._tune(training, X)
             tuned = perf_counter()
-            estimator = self._fit_with(chosen, training, X, training.labels)
+            estimator = self._fit_with(chosen, training, X, training.outcome.target)
         return replace(
             _fold_fit(estimator, X, training, tensor, tuned), chosen=chosen, tuning_seconds=tuned - start
         )
@@ -183,17 +167,16 @@ class Baseline:
     def _tune(self, training: Training, X: Any) -> Any:
         """The value that best predicts the outcome or, without one, hidden events."""
         cohort, seed = training.cohort, training.settings.seed
-        rows = sample_patients(cohort.patients, MAX_STAYS_FOR_TUNING[training.settings.model], seed)
-        outcome = cohort.outcome[rows]
-        inner, check = patient_folds(cohort.patients[rows], outcome, _TUNING_FOLDS, seed)[0]
-        y = outcome[inner] if has_both_classes(outcome[inner]) else None
+        rows = sample_patients(cohort.patients, training.family.max_tuning_stays, seed)
+        outcome = outcome_of(replace(cohort, true_rate=None)).take(rows)  # the sample is scored as it is
+        inner, check = patient_folds(cohort.patients[rows], outcome.strata, _TUNING_FOLDS, seed)[0]
+        learnt = outcome.take(inner)
 
         def validation_score(value: Any) -> float:
-            estimator = self._fit_with(value, training, X[rows[inner]], y)
-            if y is None:
+            estimator = self._fit_with(value, training, X[rows[inner]], learnt.target)
+            if not learnt.informative:
                 return np.nan_to_num(estimator.hidden_scores(X[rows[check]], seed)["average_precision"])
-            log_odds = _read_out(estimator, X[rows[inner]], y)(X[rows[check]])
-            return -np.nansum(log_losses(log_odds, outcome[check]))
+            return -outcome.take(check).loss(_read_out(estimator, X[rows[inner]], learnt)(X[rows[check]]))
 
         return max(self.values, key=validation_score)
 
@@ -201,7 +184,7 @@ class Baseline:
         settings = training.settings
         estimator = self.model(settings.rank, random_state=settings.seed, **self.fixed)
         estimator.set_params(**{self.parameter: value * X.squared_norm() if self.relative else value})
-        if settings.model == "static":
+        if "n_jobs" in estimator.get_params():
             estimator.set_params(n_jobs=settings.jobs)
         if self.model is static.KimCP:
             return estimator.fit(X, y, similarity=training.similarity)
@@ -233,31 +216,27 @@ BASELINES = {
 
 def our_models(settings: Settings) -> list[Ours | Variant]:
     """First the model that `run` would fit. The temporal one is also shown on the baselines' terms."""
-    name = type(FAMILIES[settings.model].estimator(settings)).__name__
-    variants = []
-    if settings.model == "temporal" and settings.window != 1:
-        variants.append(Variant("SWoTTeD, one step", {"window": 1, "max_gap": 0, "learn_lengths": False}))
-    if settings.model == "temporal" and settings.loss != "squared":
-        variants.append(Variant("SWoTTeD, squared loss", {"loss": "squared", "background": False}))
-    return [Ours(f"{name} (as in run)"), *variants]
+    family = FAMILIES[settings.model]
+    name = type(family.estimator(settings)).__name__
+    return [Ours(f"{name} (as in run)"), *(Variant(*each) for each in family.variants(settings).items())]
 
 
 def _fold_fit(
     estimator: Any, X: Any, training: Training, tensor: Callable[[Cohort], Any], start: float
 ) -> FoldFit:
     """An estimator that was fitted to `X` from the time `start` on, with risks from its memberships."""
-    risk, y = None, training.labels
-    if y is not None:
-        log_odds, shift = _read_out(estimator, X, y), sampling_shift(y, training.cohort.true_rate)
+    risk, outcome = None, training.outcome
+    if outcome.informative:
+        predictor = _read_out(estimator, X, outcome)
 
         def risk(cohort: Cohort) -> np.ndarray:
-            return expit(log_odds(tensor(cohort)) + shift)
+            return outcome.risk(predictor(tensor(cohort)))
 
     return FoldFit(risk, perf_counter() - start, estimator, tensor, training.phenotypes(estimator))
 
 
-def _read_out(estimator: Any, X: Any, y: np.ndarray) -> Callable[[Any], np.ndarray]:
-    """Log-odds from a baseline's memberships. The papers differ on the scale, so both kinds are given."""
+def _read_out(estimator: Any, X: Any, outcome: Outcome) -> Callable[[Any], np.ndarray]:
+    """The linear predictor from a baseline's memberships. The papers differ on the scale, so both kinds are given."""
     memberships = estimator.transform(X)
     usual = np.maximum(memberships.mean(axis=0), 1e-12)
 
@@ -265,5 +244,5 @@ def _read_out(estimator: Any, X: Any, y: np.ndarray) -> Callable[[Any], np.ndarr
         totals = np.maximum(memberships.sum(axis=1, keepdims=True), 1e-12)
         return np.hstack([np.log1p(memberships / usual), memberships / totals])
 
-    coef, intercept = fit_head(features(memberships), y)
-    return lambda X: features(estimator.transform(X)) @ coef + intercept
+    predictor = outcome.regress(features(memberships))
+    return lambda X: predictor(features(estimator.transform(X)))

@@ -15,6 +15,10 @@ from phenoloom.core.estimator import restore_model
 from phenoloom.core.model_file import read_model_file
 from phenoloom.core.vocabulary import Vocabulary
 from phenoloom.evaluate.stability import PhenotypeSet
+from phenoloom.outcomes.kinds import outcome_kind
+from phenoloom.results.study import (
+    StudyRecord,
+)
 from phenoloom.study.output import heal
 from phenoloom.study.progress import timed
 
@@ -25,7 +29,6 @@ if TYPE_CHECKING:
 _HOMES = {"NonNegativeCP": "static", "KimCP": "static", "SupervisedCP": "static", "SWoTTeD": "temporal"}
 _HOMES["OrderedSWoTTeD"] = "temporal"
 _HOMES |= dict.fromkeys(("CNTF", "Limestone", "LogPar", "Marble", "PARAFAC2", "Rubik", "SWIFT"), "baselines")
-_RECORDED = {"auc", "fingerprints", "fit", "marks", "prevalence", "row_share", "stability"}
 
 
 def load_model(path: str | os.PathLike[str]) -> Any:
@@ -59,32 +62,38 @@ class StudyModel:
                 "use it from Python, with load_model"
             )
         try:
-            study = estimator.study_
-            vocabulary = Vocabulary(**{name: tuple(column) for name, column in study["vocabulary"].items()})
+            study = StudyRecord.model_validate(estimator.study_)
+            vocabulary = Vocabulary(**study.vocabulary)
             model = cls(
                 estimator,
                 vocabulary,
-                Settings.restore(study["settings"]),
-                study["typical"],
-                study.get("floor", 0 * study["typical"]),
+                Settings.restore(study.settings),
+                study.typical,
+                0 * study.typical if study.floor is None else study.floor,
             )
-            if model.phenotypes.weights.shape[:2] != (len(study["names"]), len(vocabulary)):
+            if model.phenotypes.weights.shape[:2] != (len(study.names), len(vocabulary)):
                 raise ValueError("its factors and its vocabulary differ in size")
-            if missing := _RECORDED - study.keys():
-                raise KeyError(min(missing))
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise InputError(f"{path} is damaged, or comes from a newer phenoloom ({error})") from error
         return model
 
-    def record(self, **facts: Any) -> None:
+    @property
+    def record(self) -> StudyRecord:
+        return StudyRecord.model_validate(self.estimator.study_)
+
+    def rename(self, names: list[str]) -> None:
+        self.estimator.study_ = self.record.replace(names=names).model_dump()
+
+    def keep(self, **facts: Any) -> None:
         """Keep the study in the estimator, so that its own file is all that `apply` needs."""
         settings = replace(self.settings, jobs=None)
-        self.estimator.study_ = facts | {
+        record = facts | {
             "vocabulary": asdict(self.vocabulary),
             "settings": settings.with_paths(lambda path: Path(path).name).plain(),
             "typical": self.typical,
             "floor": self.floor,
         }
+        self.estimator.study_ = StudyRecord.model_validate(record).model_dump()
 
     @property
     def family(self) -> "Family":
@@ -119,8 +128,9 @@ class StudyModel:
     def score(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
         """The (stays, phenotypes) memberships, and the risks: NaN if the model had no outcome."""
         memberships = self.estimator.transform(X)
-        unknown = np.full(len(X), np.nan)
-        return memberships, self.family.risk(self.estimator, X, memberships) if self.predicts else unknown
+        if not self.predicts:
+            return memberships, np.full(len(X), np.nan)
+        return memberships, self.risk(self.family.linear_predictor(self.estimator, X, memberships))
 
-    def risk(self, X: Any) -> np.ndarray:
-        return self.score(X)[1]
+    def risk(self, linear_predictor: Any) -> np.ndarray:
+        return outcome_kind(self.settings).risk(linear_predictor)

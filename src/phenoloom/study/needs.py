@@ -57,7 +57,7 @@ def missing_inputs(model: StudyModel, cohort: Cohort) -> dict[str, str]:
                 missing[part] = f"there are no rows of the table {' or '.join(tables)}"
         elif part not in model.settings.group and part not in cohort.options.domains:
             missing[part] = "not among the tables read"
-    in_training = model.estimator.study_.get("domain_shares", {})
+    in_training = model.record.domain_shares
     for domain, reached in _stays_reached(model, cohort).items():
         share = in_training.get(domain, _SHARE_IF_NOT_RECORDED)
         too_few = reached < MIN_RELATIVE_REACH * share * len(cohort)

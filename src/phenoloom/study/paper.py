@@ -1,7 +1,6 @@
-"""The tables of Kim et al. 2017, as findings."""
+"""The tables of Kim et al. 2017."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -10,18 +9,23 @@ from phenoloom.core.errors import InputError
 from phenoloom.evaluate.disclosure import SmallCellSuppressor
 from phenoloom.evaluate.kim_tables import outcome_by_membership, over_folds, selected_phenotypes
 from phenoloom.outcomes.folds import patient_folds
+from phenoloom.results.study import (
+    PaperBand,
+    PaperRow,
+    PaperTables,
+)
 from phenoloom.study.cross_validate import HeldOut
 from phenoloom.study.fit import fit_model
 from phenoloom.study.models import StudyModel
 from phenoloom.study.names import default_names
 
 
-def paper_tables(final: StudyModel, cohort: Cohort, held_out: HeldOut) -> dict[str, Any]:
+def paper_tables(final: StudyModel, cohort: Cohort, held_out: HeldOut) -> PaperTables:
     """Table 2 from the folds. Tables 3 and 5 from a model of half the patients, scored on the other half."""
-    return {"scores": over_folds(held_out.paper_scores), "selected": _selected(final, cohort)}
+    return PaperTables(scores=dict(over_folds(held_out.paper_scores)), selected=_selected(final, cohort))
 
 
-def _selected(final: StudyModel, cohort: Cohort) -> list[dict[str, Any]]:
+def _selected(final: StudyModel, cohort: Cohort) -> list[PaperRow]:
     settings = final.settings
     known = cohort.take(np.flatnonzero(~np.isnan(cohort.outcome)))
     training, tested = map(known.take, patient_folds(known.patients, known.outcome, 2, settings.seed)[0])
@@ -40,16 +44,15 @@ def _selected(final: StudyModel, cohort: Cohort) -> list[dict[str, Any]]:
         # The prevalence must be a sum of the same cells as the rates, or their difference could be small.
         apart = len(bands) == 1 or bands[0].high == 0
         members = replace(suppressor, events=None).count(row.levels > 0) if apart else None
+        shown = [PaperBand(**band._asdict()) for band in bands if len(bands) > 1]
         rows.append(
-            {name: getattr(row, name) for name in ("coefficient", "p_value", "weight", "common")}
-            | {
-                "name": names[row.phenotype],
-                "nearest": partner[row.phenotype] + 1,
-                "similarity": similarity[row.phenotype],
-                "prevalence": members and members / len(suppressor),
-                "bands": [
-                    {"from": low, "to": high, "rate": rate} for low, high, rate in bands if len(bands) > 1
-                ],
-            }
+            PaperRow(
+                **{name: getattr(row, name) for name in ("coefficient", "p_value", "weight", "common")},
+                name=names[row.phenotype],
+                nearest=partner[row.phenotype] + 1,
+                similarity=similarity[row.phenotype],
+                prevalence=members and members / len(suppressor),
+                bands=shown,
+            )
         )
     return rows

@@ -15,9 +15,9 @@ def quiet(step: str, share: float) -> None:
     """Tell nobody."""
 
 
-def within(progress: Progress, begin: float, end: float) -> Progress:
+def within(progress: Progress, begin: float, end: float, prefix: str = "") -> Progress:
     """For a part of the work that spans `begin` to `end` of the whole."""
-    return lambda step, share: progress(step, begin + share * (end - begin))
+    return lambda step, share: progress(prefix + step, begin + share * (end - begin))
 
 
 @contextmanager

@@ -14,6 +14,9 @@ from phenoloom.config.settings import Settings
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.errors import InputError
 from phenoloom.report import tables, wording
+from phenoloom.results.study import (
+    ReportData,
+)
 from phenoloom.study.cross_validate import HeldOut
 from phenoloom.study.explain import Explanation, explain_stay
 from phenoloom.study.models import StudyModel
@@ -21,7 +24,7 @@ from phenoloom.study.names import Names, renamed
 from phenoloom.study.output import OutputFolder
 from phenoloom.study.progress import timed
 from phenoloom.study.score import find_stay
-from phenoloom.study.summarise import plain, side_by_side
+from phenoloom.study.summarise import side_by_side
 
 if TYPE_CHECKING:
     from phenoloom.report.canvas import Picture
@@ -35,13 +38,14 @@ _SHARED_FILES = (
     "metrics.json",
 )
 FILES = {"run": (*_SHARED_FILES, "model.npz", "study.toml"), "apply": _SHARED_FILES}
+_PHENOTYPES = pa.schema(zip(tables.COLUMNS, [*[pa.string()] * 4, pa.int64(), pa.float64()], strict=True))
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(repr=False)
 class Result:
     """A finished study. It shows its report in a notebook.
 
-    `memberships` and `metrics` are the files of those names; `findings` is what the report is drawn from.
+    `memberships` and `metrics` are the files of those names; `report` is what the report is drawn from.
     `cohort`, `held_out` and `memberships` are patient-level.
     """
 
@@ -50,8 +54,7 @@ class Result:
     cohort: Cohort
     held_out: HeldOut
     memberships: pa.Table
-    metrics: dict[str, Any]
-    findings: dict[str, Any]
+    report: ReportData
     inputs: tuple[object, ...] = field(default=())  # files that saving must not overwrite
     seconds: dict[str, float] = field(default_factory=dict)  # of each step; no file holds them
 
@@ -62,31 +65,39 @@ class Result:
 
     @property
     def names(self) -> list[str]:
-        return [phenotype["name"] for phenotype in self.findings["phenotypes"]]
+        return self.report.names
 
     @property
     def phenotypes(self) -> pa.Table:
         """The rows of `phenotypes.csv`."""
-        return pa.Table.from_pylist(tables.phenotype_rows(self.findings))
+        return pa.Table.from_pylist(tables.phenotype_rows(self.report), _PHENOTYPES)
+
+    @property
+    def findings(self) -> dict[str, Any]:
+        """What `report.json` holds."""
+        return self.report.plain()
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        return tables.metrics(self.report)
 
     def rename(self, names: Names | None) -> Self:
         """Name phenotypes, from a mapping such as `{3: "Septic shock"}` or a table of phenotype and name."""
-        for phenotype, name in zip(self.findings["phenotypes"], renamed(self.names, names), strict=True):
-            phenotype["name"] = name
-        self.model.study_["names"] = self.names
+        self.report = self.report.named(renamed(self.names, names))
+        self.study_model.rename(self.names)
         return self
 
     def beside(self, other: "Result | str | os.PathLike[str]") -> Self:
         """Add another result's, or saved model's, phenotypes to the report, each beside its nearest here."""
         model = other.study_model if isinstance(other, Result) else StudyModel.load(other)
-        self.findings["beside"] = side_by_side(self.findings, model)
+        self.report = side_by_side(self.report, model)
         return self
 
     def figure(self, name: str = "phenotypes", **options: Any) -> "Picture":
         """One of the report's figures, as a Matplotlib figure."""
         from phenoloom.report.figures import available
 
-        figures = available(self.findings)
+        figures = available(self.report)
         if name not in figures:
             raise InputError(f"this result has no figure {name!r}; it has {', '.join(figures)}")
         return figures[name](**options)
@@ -120,9 +131,9 @@ class Result:
     def write(self, folder: Path) -> None:
         from phenoloom.report import page
 
-        page.write_report(self.findings, folder)
-        tables.write_phenotypes(self.findings, folder)
-        tables.write_names(self.findings, folder)
+        page.write_report(self.report, folder)
+        tables.write_phenotypes(self.report, folder)
+        tables.write_names(self.report, folder)
         pq.write_table(self.memberships, folder / "memberships.parquet", use_dictionary=False)
         (folder / "metrics.json").write_text(json.dumps(self.metrics, indent=2) + "\n", encoding="utf-8")
         if self._command == "run":
@@ -130,23 +141,12 @@ class Result:
             (folder / "study.toml").write_text(self.settings.to_toml(), encoding="utf-8")
 
     def __repr__(self) -> str:
-        counts, scores = self.metrics["cohort"], self.findings["performance"]
-        lines = [f"{len(self.names)} phenotypes, {len(self.cohort):,} stays, {counts['codes']:,} codes."]
-        if marked := sum(bool(phenotype["marks"]) for phenotype in self.findings["phenotypes"]):
-            lines.append(f"{marked} marked as doubtful.")
-        if scores:
-            kind = wording.auc_kind(self.findings).capitalize()
-            lines.append(f"{kind} AUC {wording.interval(scores['model']['auc'])}.")
-        elif self.findings["predicts"]:
-            lines.append(f"Risks are not scored: {self.findings['unscored']}.")
-        if missing := self.findings.get("transfer", {}).get("missing"):
-            lines.append(f"Scored without {', '.join(missing)}, which the model was fitted with.")
-        return " ".join(lines)
+        return wording.summary(self.report, len(self.cohort))
 
     def _repr_html_(self) -> str:
         from phenoloom.report.page import draw_figures, render_page
 
-        page = escape(render_page(self.findings, draw_figures(self.findings)))
+        page = escape(render_page(self.report, draw_figures(self.report)))
         style = "width:100%;height:80vh;border:0"
         return f'<iframe sandbox="allow-scripts" srcdoc="{page}" style="{style}"></iframe>'
 
@@ -155,41 +155,6 @@ class Result:
         return "apply" if self.held_out.design == "external" else "run"
 
     def _sequence(self, stay_id: object) -> Any:
-        if self.settings.model != "temporal":
+        if not self.report.timed:
             raise InputError('this figure needs model="temporal"')
         return self.study_model.tensor(find_stay(self.cohort, stay_id))
-
-
-def gather_metrics(findings: dict[str, Any]) -> dict[str, Any]:
-    """`metrics.json`. It is drawn from the findings alone, so it holds nothing that the report may not."""
-    scores: dict[str, Any] = {"auc": None}
-    if published := findings["performance"]:
-        for prefix, name in (("", "model"), ("yardstick_", "yardstick")):
-            if published[name]:
-                value, *bounds = published[name]["auc"]
-                scores |= {f"{prefix}auc": value, f"{prefix}auc_interval": bounds}
-        scores |= {"brier": published["model"]["brier"][0], "calibration_slope": published["model"]["slope"]}
-        scores |= {"auc_by_step": [auc for auc, *_ in published["by_step"]]} if published["by_step"] else {}
-    cohort = findings["cohort"]
-    rows = cohort["rows"] or {"read": None, "kept": None, "dropped": []}
-    counts = {
-        "patients": cohort["patients"],
-        "stays": cohort["stays"],
-        "codes": sum(cohort["codes"].values()),
-        "rows_read": rows["read"],
-        "rows_kept": rows["kept"],
-        "rows_dropped": {"; ".join(each["reasons"]): each["rows"] for each in rows["dropped"]},
-    }
-    return plain(
-        {name: findings[name] for name in ("fit", "held_out_fit", "overlap", "relative_length")}
-        | {name: findings["settings"].get(name) for name in ("model", "observe")}
-        | {"rank": len(findings["phenotypes"]), "window": findings["steps"]}
-        | {"retrospective": wording.is_retrospective(findings)}
-        | scores
-        | findings["predictions"]
-        | {
-            name: [each[name] for each in findings["phenotypes"]]
-            for name in ("stability", "site_share", "marks")
-        }
-        | {"cohort": counts}
-    )

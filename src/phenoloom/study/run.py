@@ -12,21 +12,22 @@ from phenoloom.core.cohort import Cohort
 from phenoloom.core.errors import InputError
 from phenoloom.engine.backend import on_cluster, on_disk
 from phenoloom.evaluate.disclosure import blur_counts
-from phenoloom.evaluate.rank_choice import Choice
+from phenoloom.evaluate.rank_choice import RECURRING, Choice, RecurrenceTrial
 from phenoloom.outcomes.folds import Fold
-from phenoloom.outcomes.logistic import check_outcome
-from phenoloom.prepare.tensors import final_flow
+from phenoloom.outcomes.kinds import outcome_of
+from phenoloom.results.study import (
+    ChoiceCurve,
+)
 from phenoloom.study.cross_validate import bounded, fit_on_sample, never_scored, own_split, validate
 from phenoloom.study.fit import choose_sizes, fit_model
 from phenoloom.study.loading import load_cohort
-from phenoloom.study.models import StudyModel
 from phenoloom.study.names import Names, default_names, read_names
 from phenoloom.study.output import OutputFolder
 from phenoloom.study.progress import Progress, quiet, timed, within
-from phenoloom.study.result import FILES, Result, gather_metrics
+from phenoloom.study.result import FILES, Result
 from phenoloom.study.score import score_stays
-from phenoloom.study.summarise import gather_findings, plain, short_description
-from phenoloom.study.transfer import training_facts
+from phenoloom.study.summarise import short_description, summarise
+from phenoloom.study.transfer import record_study
 
 
 def run(
@@ -62,7 +63,7 @@ def run(
             cohort = load_cohort(data, given.data_options, progress=within(progress, 0, 0.15))
         result = _study(cohort, given, within(progress, 0.15, 0.95), placement)
         result = replace(result, inputs=inputs, seconds=seconds).rename(names)
-        result.findings["data"] = short_description(data)
+        result.report = result.report.replace(data=short_description(data))
         if out is not None:
             progress("Drawing the report", 0.95)
             result.save(out)
@@ -85,7 +86,7 @@ def _study(
     split = own_split(cohort)
     training = cohort.take(split.train) if split else cohort
     if settings.outcome:
-        check_outcome(training.outcome, len(training))
+        outcome_of(training).check()
     sized, choices, undecided = _settle_sizes(cohort, split, settings, within(progress, 0, 0.2))
     progress("Fitting the phenotypes", 0.2)
     with placement:
@@ -95,27 +96,23 @@ def _study(
 
     progress("Scoring every stay", 0.9)
     memberships, table = score_stays(model, cohort)
-    flow = final_flow(cohort, model.vocabulary)
     stability = refits.mean(axis=0) if len(refits) else np.full(refits.shape[1], np.nan)
-    findings = gather_findings(model, settings, cohort, flow, memberships, held_out, stability) | {
-        "data": flow.source,
-        "fit": fit_on_sample(model, training),
-        "refits": refits.round(3),
-        "choices": {name: _curve(choice) for name, choice in choices.items()},
-        "chosen_in_folds": undecided is not None,
-    }
-    if held_out.paper_scores and findings["performance"]:
+    report = summarise(
+        model, settings, cohort, memberships, held_out, stability, default_names(model)
+    ).replace(
+        fit=fit_on_sample(model, training),
+        refits=refits.round(3).tolist(),
+        choices={name: _curve(choice) for name, choice in choices.items()},
+        chosen_in_folds=undecided is not None,
+    )
+    if held_out.paper_scores and report.performance:
         from phenoloom.study.paper import paper_tables
 
         progress("Selecting phenotypes as in the paper", 0.95)
         sample = training.take(bounded(training, np.arange(len(training)), settings.seed))
-        findings["paper"] = paper_tables(model, sample, held_out)
-    findings = plain(findings)
-    for phenotype, name in zip(findings["phenotypes"], default_names(model), strict=True):
-        phenotype["name"] = name
-    _record(model, findings, training)
-    metrics = gather_metrics(findings)
-    return Result(model, settings, cohort, held_out, table, metrics, findings)
+        report = report.replace(paper=paper_tables(model, sample, held_out))
+    record_study(model, report, training)
+    return Result(model, settings, cohort, held_out, table, report)
 
 
 def _settle_sizes(
@@ -130,28 +127,12 @@ def _settle_sizes(
     return *choose_sizes(cohort, settings, progress), settings
 
 
-def _curve(choice: Choice) -> dict[str, Any]:
-    losses, stabilities = zip(*choice.trials.values(), strict=True)
-    return {
-        "chosen": choice.chosen,
-        "values": list(choice.trials),
-        "losses": losses,
-        "stabilities": stabilities,
-    }
-
-
-def _record(model: StudyModel, findings: dict[str, Any], cohort: Cohort) -> None:
-    """Give the model what `apply` compares a new cohort with: only figures that the report publishes."""
-    scores = findings["performance"]
-    model.record(
-        names=[phenotype["name"] for phenotype in findings["phenotypes"]],
-        prevalence=[phenotype["prevalence"] for phenotype in findings["phenotypes"]],
-        stability=[phenotype["stability"] for phenotype in findings["phenotypes"]],
-        fit=findings["held_out_fit"],
-        auc=scores and scores["model"]["auc"][0],
-        marks=[
-            {name: each[name] for name in ("marks", "twin_of", "site_share")}
-            for each in findings["phenotypes"]
-        ],
-        **training_facts(model, cohort),
+def _curve(choice: Choice) -> ChoiceCurve:
+    trials = choice.trials.values()
+    return ChoiceCurve(
+        chosen=choice.chosen,
+        values=list(choice.trials),
+        losses=[trial.loss for trial in trials],
+        stabilities=[trial.stability for trial in trials],
+        recurring=RECURRING if isinstance(choice.trials[choice.chosen], RecurrenceTrial) else None,
     )

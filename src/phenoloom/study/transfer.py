@@ -1,7 +1,6 @@
 """How another cohort stands to the one that a model was fitted on."""
 
 from hashlib import sha256
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +9,14 @@ import pyarrow.compute as pc
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.vocabulary import Vocabulary
 from phenoloom.prepare.tensors import coverage
+from phenoloom.results.phenotypes import (
+    QualityFlags,
+)
+from phenoloom.results.study import (
+    DomainCoverage,
+    ReportData,
+    Transfer,
+)
 from phenoloom.study.models import StudyModel
 from phenoloom.study.needs import domain_shares, missing_inputs
 
@@ -17,35 +24,48 @@ MIN_PATIENTS_IN_A_FINGERPRINT = 11
 MIN_WEIGHT_IN_THE_DATA = 0.5  # of a phenotype; with less, its members here are not its members in training
 
 
-def training_facts(model: StudyModel, cohort: Cohort) -> dict[str, Any]:
-    """What a model keeps of its training stays, for `apply` to compare another cohort with."""
-    return {
-        "row_share": known_share(cohort, model),
-        "domain_shares": domain_shares(model, cohort),
-        "fingerprints": fingerprints(cohort),
-    }
+def record_study(model: StudyModel, report: ReportData, training: Cohort) -> None:
+    """Give the model what `apply` compares another cohort with."""
+    model.keep(
+        names=report.names,
+        prevalence=[each.prevalence for each in report.phenotypes],
+        stability=[each.stability for each in report.phenotypes],
+        marks=[each.model_dump(include=set(QualityFlags.model_fields)) for each in report.phenotypes],
+        fit=report.held_out_fit,
+        auc=report.performance and report.performance.model.auc.value,
+        row_share=known_share(training, model),
+        domain_shares=domain_shares(model, training),
+        fingerprints=fingerprints(training),
+    )
 
 
-def transfer(model: StudyModel, cohort: Cohort) -> dict[str, Any]:
+def transfer(model: StudyModel, cohort: Cohort) -> Transfer:
     """How the model's codes cover the cohort, and the figures of its own study."""
-    recorded, used = model.estimator.study_, used_codes(cohort)
+    recorded, used = model.record, used_codes(cohort)
     positions = model.vocabulary.locate(used)
     seen, unknown = np.isin(np.arange(len(model.vocabulary)), positions), positions < 0
     theirs, peaks = used.by_domain(), model.phenotypes.weights.max(axis=2)
     domains = [
-        {"domain": domain, "known": len(codes), "seen": seen[codes].sum()}
-        | {"unknown": unknown[theirs.get(domain, [])].sum()}
+        DomainCoverage(
+            domain=domain,
+            known=len(codes),
+            seen=seen[codes].sum(),
+            unknown=unknown[theirs.get(domain, [])].sum(),
+        )
         for domain, codes in model.vocabulary.by_domain().items()
     ]
-    return {name: recorded[name] for name in ("prevalence", "fit", "auc")} | {
-        "domains": domains,
-        "missing": list(missing_inputs(model, cohort)),
-        "measurable": (peaks @ seen >= MIN_WEIGHT_IN_THE_DATA * peaks.sum(axis=1)),
-        "codes_seen": seen.sum(),
-        "row_share": known_share(cohort, model),
-        "training_row_share": recorded["row_share"],
-        "holds_training_stays": not set(recorded["fingerprints"]).isdisjoint(fingerprints(cohort)),
-    }
+    return Transfer(
+        prevalence=recorded.prevalence,
+        fit=recorded.fit,
+        auc=recorded.auc,
+        training_row_share=recorded.row_share,
+        domains=domains,
+        missing=list(missing_inputs(model, cohort)),
+        measurable=(peaks @ seen >= MIN_WEIGHT_IN_THE_DATA * peaks.sum(axis=1)).tolist(),
+        codes_seen=seen.sum(),
+        row_share=known_share(cohort, model),
+        holds_training_stays=not set(recorded.fingerprints).isdisjoint(fingerprints(cohort)),
+    )
 
 
 def used_codes(cohort: Cohort) -> Vocabulary:

@@ -7,6 +7,7 @@ import numpy as np
 from phenoloom.core.cohort import Cohort
 from phenoloom.evaluate.matching import similarities
 from phenoloom.evaluate.stability import RECOGNISABLE
+from phenoloom.outcomes.kinds import outcome_of
 from phenoloom.study.families.base import Refit
 from phenoloom.study.models import StudyModel
 from phenoloom.temporal.order_test import following, order_z
@@ -39,7 +40,7 @@ def confirm_orders(model: StudyModel, cohort: Cohort, refits: Sequence[Refit]) -
     ]
     estimator.order_evidence_ = evidence + [None] * (len(passed) - len(evidence))
     if changed := bool((failed := estimator.ordered_ & ~passed).any()):
-        outcome = cohort.outcome if model.predicts else None
+        outcome = outcome_of(cohort).target if model.predicts else None
         estimator.drop_orders(
             failed, model.tensor(cohort), outcome, groups=cohort.patients, sites=cohort.sites
         )

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
 from phenoloom.config.settings import Settings
 from phenoloom.core.cohort import Cohort
@@ -13,8 +12,9 @@ from phenoloom.core.vocabulary import Vocabulary
 from phenoloom.evaluate.matching import match_weights
 from phenoloom.evaluate.rank_choice import LADDER, RecurrenceTrial, Trial
 from phenoloom.outcomes.folds import patient_folds, sample_patients
+from phenoloom.outcomes.kinds import outcome_of
 from phenoloom.prepare import tensors
-from phenoloom.study.families.base import Family
+from phenoloom.study.families.base import Family, code_counts
 
 MAX_STAYS_FOR_SIMILARITY = 20_000
 
@@ -67,7 +67,7 @@ class Static(Family):
         def trial(sized: Settings) -> Trial:
             generator = np.random.default_rng(settings.seed)
             found = [
-                search.find(sized.rank, half.outcome, generator)
+                search.find(sized.rank, outcome_of(half).strata, generator)
                 for search, half in zip(searches, halves, strict=True)
             ]
             losses = [
@@ -78,5 +78,18 @@ class Static(Family):
 
         return trial
 
-    def risk(self, model: Any, X: Any, memberships: np.ndarray) -> np.ndarray:
-        return expit(memberships @ model.coef_ + model.intercept_)
+    def linear_predictor(self, model: Any, X: Any, memberships: np.ndarray) -> np.ndarray:
+        return memberships @ model.coef_ + model.intercept_
+
+    def baseline_tensor(self, cohort: Cohort, vocabulary: Vocabulary, modes: list[np.ndarray]) -> Any:
+        from phenoloom.core.cooccurrence import Cooccurrence
+
+        counts = code_counts(cohort, vocabulary)
+        return Cooccurrence.from_matrices(*(counts[:, codes] for codes in modes))
+
+    def n_cells(self, X: Any) -> int:
+        return X.nnz
+
+    def comparison_scores(self, model: Any, X: Any, n_modes: int, seed: int) -> dict[str, float]:
+        # The fits to two different tensors do not compare.
+        return {"fit": model.fit_score(X)} if len(X.modes) == n_modes else {}

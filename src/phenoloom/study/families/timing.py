@@ -7,38 +7,42 @@ import numpy as np
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.sequences import Sequences
 from phenoloom.evaluate.disclosure import SmallCellSuppressor
+from phenoloom.results.phenotypes import (
+    Bar,
+    Onset,
+    Runs,
+)
+from phenoloom.results.study import (
+    ReportData,
+)
 from phenoloom.study.models import StudyModel
 
 MAX_BARS = 8  # the last gathers all later steps
 MIN_ROUTINE_RATE = 0.1
 
 
-def add_timing(findings: dict[str, Any], model: StudyModel, cohort: Cohort, members: np.ndarray) -> None:
-    """Add routine care to the findings, `order` and `onset` to each phenotype, and `untimed` or `runs` to its codes."""
+def with_timing(report: ReportData, model: StudyModel, cohort: Cohort, members: np.ndarray) -> ReportData:
+    """With routine care, each phenotype's `order` and `onset`, and its codes' `untimed` and `runs`."""
     estimator, vocabulary, X = model.estimator, model.vocabulary, model.tensor(cohort)
-    suppressor, rates = (
-        SmallCellSuppressor(cohort.patients, findings["settings"]["min_patients"]),
-        estimator.background_,
-    )
+    suppressor = SmallCellSuppressor(cohort.patients, report.settings["min_patients"])
+    rates, tested = estimator.background_, hasattr(estimator, "order_evidence_")
     routine = [code for code in np.argsort(-rates, kind="stable")[:8] if rates[code] > MIN_ROUTINE_RATE]
-    findings["background"] = [vocabulary.labels[code] for code in routine]
-    findings["orders_tested"] = tested = hasattr(estimator, "order_evidence_")
     positions = {key: code for code, key in enumerate(zip(vocabulary.domains, vocabulary.codes, strict=True))}
-    held = np.flatnonzero(model.phenotypes.weights.any(axis=(0, 2)))
-    runs = _usual_runs(X, held, suppressor)
+    runs = _usual_runs(X, np.flatnonzero(model.phenotypes.weights.any(axis=(0, 2))), suppressor)
+    phenotypes = []
     for r, onset in enumerate(_onsets(estimator, X, members, suppressor)):
-        phenotype = findings["phenotypes"][r]
-        phenotype["order"] = estimator.order_evidence_[r] if tested else None
-        for row in phenotype["codes"]:
-            code = positions[row["domain"], row["code"]]
-            row |= {"untimed": not estimator.components_[r, code].any(), "runs": runs.get(code)}
-        timed = not any(row["untimed"] for row in phenotype["codes"])
-        phenotype["onset"] = onset if phenotype["members"] and timed else None
+        phenotype, codes = report.phenotypes[r], []
+        for row in phenotype.codes:
+            code = positions[row.domain, row.code]
+            codes.append(row.replace(untimed=not estimator.components_[r, code].any(), runs=runs.get(code)))
+        timed = phenotype.members and not any(row.untimed for row in codes)
+        order = estimator.order_evidence_[r] if tested else None
+        phenotypes.append(phenotype.replace(codes=codes, order=order, onset=onset if timed else None))
+    background = [vocabulary.labels[code] for code in routine]
+    return report.replace(phenotypes=phenotypes, background=background, orders_tested=tested)
 
 
-def _usual_runs(
-    X: Sequences, codes: np.ndarray, suppressor: SmallCellSuppressor
-) -> dict[int, dict[str, Any]]:
+def _usual_runs(X: Sequences, codes: np.ndarray, suppressor: SmallCellSuppressor) -> dict[int, Runs]:
     """For the codes that ever last: the median `steps` of a run, and whether most run `to_end` of the record."""
     if X.durations is None:
         return {}
@@ -51,13 +55,13 @@ def _usual_runs(
             and len(np.unique(suppressor.patients[stays[own]])) >= suppressor.min_cell_count
         ):
             to_end = np.mean(X.steps[own] + steps == X.lengths[stays[own]]) > 0.5
-            usual[code] = {"steps": int(np.median(steps)), "to_end": bool(to_end)}
+            usual[code] = Runs(steps=int(np.median(steps)), to_end=bool(to_end))
     return usual
 
 
 def _onsets(
     estimator: Any, X: Sequences, members: np.ndarray, suppressor: SmallCellSuppressor
-) -> list[dict[str, Any] | None]:
+) -> list[Onset | None]:
     """For each phenotype, the median step of its members' first occurrence, and their shares by step.
 
     `members` is (stays, phenotypes). An occurrence counts if it weighs at least half of the stay's strongest.
@@ -75,14 +79,13 @@ def _onsets(
     ]
 
 
-def _tally(suppressor: SmallCellSuppressor, steps: np.ndarray) -> dict[str, Any] | None:
+def _tally(suppressor: SmallCellSuppressor, steps: np.ndarray) -> Onset | None:
     groups = suppressor.tally(np.minimum(steps, MAX_BARS - 1))
     if not groups:
         return None
-    # The last bar is left open, since its true end would be that of a single patient.
+    ends = [*(group.levels.stop - 1 for group in groups[:-1]), None]
     bars = [
-        {"first": group.levels.start, "last": None if group is groups[-1] else group.levels.stop - 1}
-        | {"share": group.stays / len(suppressor)}
-        for group in groups
+        Bar(first=group.levels.start, last=last, share=group.stays / len(suppressor))
+        for group, last in zip(groups, ends, strict=True)
     ]
-    return {"median": int(np.median(steps)), "bars": bars if len(bars) > 1 else []}
+    return Onset(median=int(np.median(steps)), bars=bars if len(bars) > 1 else [])
