@@ -85,10 +85,10 @@ class CNTF(SingleStepModel):
         if not self.beta or steps.lengths.max() < 2:
             return None
         require("torch", "CNTF")
-        from phenoloom.baselines.lstm import Foresight
+        from phenoloom.baselines.lstm import PathwayLSTM
 
         sizes = self.n_components, self.hidden_size, self.n_layers
-        return Foresight(steps, *sizes, self.learning_rate, self.batch_size, rng)
+        return PathwayLSTM(steps, *sizes, self.learning_rate, self.batch_size, rng)
 
     def _project(self, steps: Steps, columns: np.ndarray) -> np.ndarray:
         rank = columns.shape[1]

@@ -32,6 +32,12 @@ class MatrixModel(StaticModel):
     """
 
     def fit(self, X: Any) -> Self:
+        """Learn the profiles from a `Cooccurrence`, by the library's own objective.
+
+        Returns
+        -------
+        self, with the (n_components, codes) `profiles_`
+        """
         X = as_cooccurrence(X)
         presence = X.presence().astype(np.float64)
         if self.n_components > min(presence.shape):

@@ -19,6 +19,9 @@ _LEAST_CHANCE = 1e-6
 class LogPar(SingleStepModel):
     """LogPar (Yin et al., KDD 2020): a cell is 1 with probability `tanh(U_k diag(s_k) Vᵀ / 2)`.
 
+    It minimises `UnlabelledLoss`, a logistic loss in which a zero may be an unrecorded one, plus the
+    penalties of `uniqueness` and `smoothness`.
+
     Parameters
     ----------
     n_components : the number of phenotypes
@@ -29,7 +32,7 @@ class LogPar(SingleStepModel):
     random_state : the seed
     """
 
-    _most_cells = 100_000_000
+    _max_cells = 100_000_000
 
     def __init__(
         self,

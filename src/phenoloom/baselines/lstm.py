@@ -6,7 +6,7 @@ import torch
 from phenoloom.baselines.steps import Steps
 
 
-class Foresight:
+class PathwayLSTM:
     """One LSTM for all stays, which predicts each step of a pathway from the steps before it."""
 
     def __init__(

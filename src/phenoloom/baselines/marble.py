@@ -55,6 +55,10 @@ class _Cells:
 class Marble(BiasedModel):
     """Marble (Ho, Ghosh and Sun, KDD 2014): Poisson CP beside a bias of fixed mass, with sparse phenotypes.
 
+    Over the cells of the tensor, with every factor non-negative, it minimises
+
+        Σ (m - x log m),     m = bias + [[A, B, C]],  where the bias is a positive rank-one tensor
+
     Parameters
     ----------
     n_components : the number of phenotypes
@@ -90,7 +94,12 @@ class Marble(BiasedModel):
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn phenotypes from a `Cooccurrence`. `y` only adds a logistic regression on the memberships."""
+        """Learn phenotypes from a `Cooccurrence`. `y` only adds a logistic regression on the memberships.
+
+        Returns
+        -------
+        self, with one (n_components, codes) array a mode in `components_`
+        """
         if self._phases_in:  # without a bias, a count whose code no phenotype keeps would be impossible
             self._require("bias", at_least=1e-6, at_most=1)
         self._require("threshold", at_least=0, at_most=1)
@@ -170,8 +179,10 @@ class Marble(BiasedModel):
 
 
 class Limestone(Marble):
-    """Limestone (Ho et al., Journal of Biomedical Informatics, 2014): Marble without the bias, and with the
-    threshold applied once, after the fit. Its other parameters are Marble's.
+    """Limestone (Ho et al., Journal of Biomedical Informatics, 2014): Poisson CP, thresholded after the fit.
+
+    It minimises `Σ (m - x log m)` with `m = [[A, B, C]]`, which is Marble without the bias, and has Marble's
+    other parameters.
     """
 
     bias, _phases_in = 0.0, False

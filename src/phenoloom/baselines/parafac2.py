@@ -26,7 +26,7 @@ class PARAFAC2(SingleStepModel):
     random_state : the seed
     """
 
-    _most_cells = 50_000_000
+    _max_cells = 50_000_000
 
     def __init__(
         self, n_components: int = 8, *, max_iter: int = 200, tol: float = 1e-5, random_state: Any = None

@@ -83,7 +83,12 @@ class Rubik(BiasedModel):
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn phenotypes from a `Cooccurrence`. `y` only adds a logistic regression on the memberships."""
+        """Learn phenotypes from a `Cooccurrence`. `y` only adds a logistic regression on the memberships.
+
+        Returns
+        -------
+        self, with one (n_components, codes) array a mode in `components_`
+        """
         self._require("orthogonality", at_least=0, at_most=1e12)
         self._require("guidance", at_least=0, at_most=1e12)
         self._require("threshold", at_least=0, at_most=1)

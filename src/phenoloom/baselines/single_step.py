@@ -28,10 +28,15 @@ class SingleStepModel(RiskMixin, PhenotypeModel):
     """
 
     max_iter: int
-    _most_cells = 200_000_000  # steps of all stays, times codes
+    _max_cells = 200_000_000  # steps of all stays, times codes
 
     def fit(self, X: Any, y: Any = None, mask: Any = None) -> Self:
-        """Learn the phenotypes. `y` only adds a logistic regression on the memberships."""
+        """Learn the phenotypes. `y` only adds a logistic regression on the memberships.
+
+        Returns
+        -------
+        self, with the (n_components, codes, 1) phenotypes in `components_`
+        """
         self._forget()
         self._require("n_components", at_least=1, at_most=MAX_PHENOTYPES, whole=True)
         self._require("max_iter", at_least=1, whole=True)
@@ -64,7 +69,12 @@ class SingleStepModel(RiskMixin, PhenotypeModel):
         return self.fit(X, y).transform(X)
 
     def transform(self, X: Any, mask: Any = None) -> np.ndarray:
-        """(patients, n_components): how much of each phenotype a stay holds."""
+        """Project stays on the phenotypes, which are held fixed.
+
+        Returns
+        -------
+        (patients, n_components), how much of each phenotype a stay holds
+        """
         return self._memberships(*self._projected(X, mask))
 
     def pathways(self, X: Any, mask: Any = None) -> list[np.ndarray]:
@@ -156,10 +166,10 @@ class SingleStepModel(RiskMixin, PhenotypeModel):
     def _steps(self, X: Sequences) -> Steps:
         if not len(X):
             raise InputError("there are no patients")
-        if (cells := self._cells(X)) > self._most_cells:
+        if (cells := self._cells(X)) > self._max_cells:
             raise InputError(
                 f"{type(self).__name__} would hold {cells:,} cells in memory, and its limit is "
-                f"{self._most_cells:,}; give it fewer stays, codes or steps"
+                f"{self._max_cells:,}; give it fewer stays, codes or steps"
             )
         return Steps.of(X)
 

@@ -16,6 +16,9 @@ _PROJECTION_SWEEPS = 10
 class SWIFT(SingleStepModel):
     """SWIFT (Afshar et al., AAAI 2021), written from its published outline and not checked against its code.
 
+    It minimises the sum, over the three modes, of the entropic cost of unbalanced transport between the
+    data's fibres and the model's.
+
     A stay's pathway is its loadings times profiles over the steps that all stays share. Moving mass
     between two stays, steps or codes costs the cosine distance between their slices of the training data.
 
@@ -28,7 +31,7 @@ class SWIFT(SingleStepModel):
     random_state : the seed
     """
 
-    _most_cells = 25_000_000
+    _max_cells = 25_000_000
 
     def __init__(
         self,
