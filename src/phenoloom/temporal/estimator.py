@@ -266,8 +266,8 @@ class SWoTTeD(RiskMixin, PhenotypeModel):
         """What each stay's log-odds holds beside `intercept_` and the phenotypes' part: here, nothing."""
         return np.zeros(len(X))
 
-    def _risk_features(self, X: Any, mask: Any = None) -> np.ndarray:
-        return self.risk_features(self._memberships(self._checked(X, mask)))
+    def _risk_features(self, X: Any, **inputs: Any) -> np.ndarray:
+        return self.risk_features(self._memberships(self._checked(X, **inputs)))
 
     def _memberships(self, X: Sequences) -> np.ndarray:
         return self._projector().stack(projection.memberships, X)

@@ -117,7 +117,7 @@ class OrderedSWoTTeD(SWoTTeD):
         ordered = np.concatenate([pairs, patterns])[: self.n_components]
         self.candidates = np.concatenate([pairs, candidates])
         self._complete(ordered, len(pairs), X, y, rng, groups=groups, sites=sites)
-        self.forecaster_ = list(learn_forecaster(X, ordered.any(axis=(0, 2)), rng))
+        self.forecaster_ = list(learn_forecaster(X, ordered.sum(axis=(0, 2)) > 0, rng))
         return self
 
     def drop_orders(self, phenotypes: np.ndarray, X: Any, y: Any = None, **inputs: Any) -> None:
