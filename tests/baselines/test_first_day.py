@@ -4,6 +4,7 @@ import pytest
 
 from phenoloom import InputError
 from phenoloom.baselines import read_first_day
+from phenoloom.sources import delimited
 
 ICU = pd.Timestamp("2150-01-02 12:00")
 
@@ -183,3 +184,13 @@ def test_the_mimic_iii_demo_has_nearly_every_item(public_data):
     scores = read_first_day(public_data / "mimic-iii-demo").scores()
     assert all(len(score.total) == 129 and score.missing.mean() < 2.5 for score in scores.values())
     assert 30 < np.median(scores["SAPS II"].total) < 45
+
+
+def test_quoted_line_breaks_in_a_file_that_threads_share(mimic):
+    expected = read_first_day(mimic).values
+    charted = pd.read_csv(mimic / "chartevents.csv", dtype=str)
+    note = "called, to ward, repeat, high\n1,b,x\nlow, haemolysed\n" * 20
+    repeats = 2 * delimited._HAND_MADE_BYTES // len(note)
+    repeated = pd.concat([charted, charted.iloc[[0] * repeats]])
+    repeated.assign(note=note).to_csv(mimic / "chartevents.csv", index=False)
+    assert read_first_day(mimic).values == expected

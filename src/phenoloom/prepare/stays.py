@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -67,7 +68,7 @@ class Stays:
     # The patient, the day before the start, and the end of each stay in the source, whatever the unit.
     visits: tuple[np.ndarray, ...] = ()
     margin: int = DAY  # how far outside a stay a row still counts
-    unit: str = "stay"
+    unit: Literal["stay", "patient"] = "stay"
     wild_gap: str | None = None
     start_of_subject: np.ndarray = field(default_factory=_nothing)  # of a row's stay, whatever its window
     discharges: np.ndarray = field(default_factory=_nothing)  # whether each code records a discharge
@@ -204,7 +205,9 @@ def _admissions(subjects: pa.Table) -> np.ndarray:
     return place
 
 
-def _default_unit(records: Records, stays: Stays, subjects: pa.Table, plan: Plan) -> str:
+def _default_unit(
+    records: Records, stays: Stays, subjects: pa.Table, plan: Plan
+) -> Literal["stay", "patient"]:
     """Stays, unless the source has none, or most rows name visits that are not stays."""
     if records.stays is None:
         return "stay" if records.patients is None else "patient"
