@@ -147,8 +147,8 @@ class SingleStepModel(RiskMixin, PhenotypeModel):
     def _memberships(self, steps: Steps, pathways: np.ndarray) -> np.ndarray:
         return steps.by_stay(pathways)
 
-    def _risk_features(self, X: Any) -> np.ndarray:
-        return np.log1p(self._memberships(*self._projected(X)))
+    def _risk_features(self, X: Any, **inputs: Any) -> np.ndarray:
+        return np.log1p(self._memberships(*self._projected(X, **inputs)))
 
     def _pathways(self, steps: Steps) -> np.ndarray:
         columns = (self.components_[:, :, 0].T * self.scales_)[:, np.argsort(self.order_)]
