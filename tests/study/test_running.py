@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
@@ -192,3 +193,20 @@ def test_one_stays_risk_is_explained_and_drawn(finished, icu):
     if result.settings.model == "temporal":
         assert "Reconstruction" in result.plot_record(stay).to_svg()
         assert result.plot_risk(stay).axes[0].lines[0].get_ydata()[-1] == pytest.approx(why.risk, rel=1e-3)
+
+
+def test_a_source_with_its_own_split_is_scored_on_its_held_out_patients_alone(tmp_path):
+    events, outcomes = simulated(n_patients=900)
+    held_out = pc.is_in(events["patient_id"], outcomes["patient_id"][600:])
+    events = events.append_column("split", pc.if_else(held_out, "held_out", "train"))
+    labels = outcomes["outcome"].to_numpy()
+
+    def study(labels):
+        pq.write_table(outcomes.set_column(1, "outcome", pa.array(labels)), tmp_path / "y.parquet")
+        return phenoloom.run(events, outcome=tmp_path / "y.parquet", rank=3, folds=2)
+
+    result, flipped = study(labels), study(np.r_[labels[:600], 1 - labels[600:]])
+    scored = set(result.held_out.cohort.stays["patient_id"].to_pylist())
+    assert scored == set(events.filter(held_out)["patient_id"].to_pylist())
+    assert result.report.design == "split" and result.memberships.equals(flipped.memberships)
+    assert flipped.metrics["auc"] == pytest.approx(1 - result.metrics["auc"])

@@ -1,5 +1,7 @@
 """What users stored with an earlier version must open in every later one. Never write these files again."""
 
+import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +10,7 @@ from pyarrow import csv
 
 import phenoloom
 from phenoloom.config.settings import Settings
+from phenoloom.study.report import redraw
 
 MODELS = sorted((Path(__file__).parent / "stored").glob("*/*.npz"))
 
@@ -21,3 +24,15 @@ def test_a_stored_model_and_its_settings_open_whole(model):
         np.testing.assert_allclose(found[column], expected[column], atol=0.01)
     settings = Settings.gather(model.with_suffix(".toml")).completed()
     assert (settings.model, settings.rank, settings.observe) == (model.stem, 5, "stay")
+
+
+@pytest.mark.parametrize("model", MODELS, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_a_stored_report_is_drawn_again(model, tmp_path):
+    stored = model.with_name(f"{model.stem}-report.json")
+    shutil.copy(stored, tmp_path / "report.json")
+    (tmp_path / ".phenoloom-run.json").write_text(json.dumps({"report.json": ""}))
+    redraw(tmp_path, names={1: "Renamed"})
+    before, after = (json.loads(file.read_text()) for file in (stored, tmp_path / "report.json"))
+    assert after["performance"] == before["performance"]
+    page = (tmp_path / "report.html").read_text()
+    assert "Renamed" in page and "Otsu" not in page
