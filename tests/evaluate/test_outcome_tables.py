@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from phenoloom.evaluate.disclosure import SmallCellSuppressor
-from phenoloom.evaluate.outcome_tables import MEMBER, OutcomeTables
+from phenoloom.evaluate.outcome_tables import MEMBER, OutcomeTables, discrimination_by_step
 from phenoloom.outcomes.binary import BinaryOutcome
 
 LEAST = 11
@@ -57,3 +57,9 @@ def test_stays_of_unknown_membership_do_not_dilute_an_odds_ratio():
     crude = inside / (1 - inside) * (1 - outside) / outside
     assert tables.effects(strengths)[0].value == pytest.approx(crude, rel=0.005)
     assert tables.keeps_apart(np.arange(20_000) // 8000) and not tables.keeps_apart(np.arange(20_000) < 15)
+
+
+def test_each_step_is_scored_on_the_stays_that_reached_it():
+    risks = np.array([[0.1, 0.9, 0.5], [0.8, 0.2, np.nan], [0.9, np.nan, np.nan], [0, 1, np.nan]])
+    outcome, suppressor = BinaryOutcome(np.array([1, 0, 0, np.nan])), SmallCellSuppressor(np.arange(4), 1)
+    assert [each.value for each in discrimination_by_step(risks, outcome, suppressor)] == [0, 1]

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from phenoloom.evaluate.temporal_metrics import diversity, fit_p, fit_x, fit_x_capped, similarity
-from phenoloom.evaluate.temporal_prediction import auc_by_step
 
 # Two phenotypes over four codes: code 0 then 1, and code 2 then 3. Their last step is empty.
 P = np.zeros((2, 4, 3))
@@ -28,8 +27,3 @@ def test_similarity_ignores_order_scale_and_a_shift():
 
 def test_diversity_is_zero_for_twins_and_one_for_strangers():
     assert (diversity(P[[0, 0]]), diversity(P)) == (0, 1)
-
-
-def test_each_step_is_scored_on_the_stays_that_reached_it():
-    risks = [np.array([0.1, 0.9, 0.5]), np.array([0.8, 0.2]), np.array([0.9]), np.array([0.0, 1.0])]
-    np.testing.assert_array_equal(auc_by_step(risks, np.array([1, 0, 0, np.nan])), [0, 1, np.nan])

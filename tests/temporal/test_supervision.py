@@ -6,7 +6,6 @@ from sklearn.metrics import roc_auc_score
 
 from phenoloom import InputError, SWoTTeD, load_model
 from phenoloom.evaluate.temporal_metrics import fit_p
-from phenoloom.evaluate.temporal_prediction import auc_by_step
 from phenoloom.synthetic.temporal import ordered_treatments, planted_sequences
 
 
@@ -75,7 +74,7 @@ def test_the_risk_at_a_step_sees_nothing_later(ordered):
     risks, early = model.risk_by_step(X), model.risk_by_step(X.first(4))
     np.testing.assert_array_equal(np.array(risks)[:, :4], early)
     np.testing.assert_allclose(np.array(risks)[:, -1], model.predict_proba(X)[:, 1])
-    aucs = auc_by_step(risks, y)
+    aucs = [roc_auc_score(y, step) for step in np.transpose(risks)]
     assert aucs[0] < 0.65 < 0.95 < aucs[-1]
 
 

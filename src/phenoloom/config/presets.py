@@ -18,6 +18,7 @@ class Preset(NamedTuple):
     rank: int = 10
     folds: int = 5
     parameters: Mapping[str, float] = {}  # of `estimator`
+    paper_tables: bool = False  # the report adds the tables of Kim et al. 2017
 
 
 PRESETS = {
@@ -31,6 +32,7 @@ PRESETS = {
         rank=50,
         folds=10,
         parameters={"omega": 1.0, "mu": 1000.0},
+        paper_tables=True,
     )
 }
 

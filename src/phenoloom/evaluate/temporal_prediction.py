@@ -1,12 +1,11 @@
-"""A temporal model's predictions of unseen cells, beside two plain rules; and its risks as stays unfold."""
+"""A temporal model's predictions of unseen cells, beside two plain rules."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from phenoloom.core.cell_scores import cell_scores
-from phenoloom.core.ragged import offsets_of, runs
+from phenoloom.core.ragged import runs
 from phenoloom.core.sequences import Sequences
 
 Scores = dict[str, dict[str, float]]
@@ -86,20 +85,3 @@ def _beside_rules(
         "last_step": np.where(before, going_on, beginning),
     }
     return {rule: cell_scores(present, chances, weights) for rule, chances in rules.items()}
-
-
-def auc_by_step(risks: Sequence[np.ndarray], y: np.ndarray) -> np.ndarray:
-    """At each step, the AUC among the labelled stays that reached it; NaN where they are of one class."""
-    from sklearn.metrics import roc_auc_score
-
-    y, lengths, joined = (
-        np.asarray(y, dtype=float),
-        np.array([len(risk) for risk in risks]),
-        np.concatenate(risks),
-    )
-    firsts, aucs = offsets_of(lengths)[:-1], np.full(lengths.max(), np.nan)
-    for step in range(len(aucs)):
-        here = (lengths > step) & ~np.isnan(y)
-        if len(np.unique(y[here])) == 2:
-            aucs[step] = roc_auc_score(y[here], joined[firsts[here] + step])
-    return aucs

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pyarrow.compute as pc
 
+from phenoloom.config.presets import find_preset
 from phenoloom.config.settings import Settings
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.errors import InputError
@@ -67,7 +68,7 @@ class HeldOut:
         tested, seed = self.cohort.take(rows), model.settings.seed
         if model.predicts:
             self.reference[rows] = reference_risk(training, model.vocabulary, seed)(tested)
-        if model.predicts and model.settings.preset:
+        if model.predicts and find_preset(model.settings.preset).paper_tables:
             from phenoloom.evaluate.kim_tables import fold_scores
 
             parts = model.tensor(training), training.outcome, model.tensor(tested), tested.outcome
