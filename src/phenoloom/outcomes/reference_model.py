@@ -39,9 +39,10 @@ def fit_reference_model(
         for inverse_penalty in _INVERSE_PENALTIES:
             loss = 0.0
             for model, X, y, X_test, y_test in inner:
-                model.C = inverse_penalty
-                loss += log_losses(model.fit(X, y).decision_function(X_test), y_test).sum()
+                # Weighting every stay is the same as dividing the penalty, whose name differs between versions.
+                model.fit(X, y, np.full(len(y), inverse_penalty))
+                loss += log_losses(model.decision_function(X_test), y_test).sum()
             if loss >= lowest:
                 break
             best, lowest = inverse_penalty, loss
-        return LogisticRegression(C=best, max_iter=300).fit(codes, outcome)
+        return LogisticRegression(max_iter=300).fit(codes, outcome, np.full(len(outcome), best))

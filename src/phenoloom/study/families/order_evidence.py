@@ -57,7 +57,7 @@ def _following_counterparts(model: StudyModel, refit: StudyModel, tested: Cohort
         return follows
     phenotypes, versions = np.nonzero(similarities(own, candidates).round(3) > RECOGNISABLE)
     shared = candidates[versions] * own.any(axis=2)[phenotypes, :, None]
-    np.add.at(follows, (slice(None), phenotypes), following(refit.tensor(tested), shared))
+    np.add.at(follows.swapaxes(0, 1), phenotypes, following(refit.tensor(tested), shared).swapaxes(0, 1))
     if (pairs := estimator.from_outcome_).any():
         excess = np.ma.masked_invalid(tested.outcome).anom().filled(0)
         follows[:, pairs] *= np.outer(excess, np.sign(estimator.coef_[pairs]))[:, :, None]
