@@ -51,7 +51,7 @@ def test_the_solver_reports_its_objective_and_ends_where_no_weight_can_lower_it(
     noise = generator.normal(0, 0.03, (20, 20))
     C, c = (truth.T @ truth + noise + noise.T).astype(np.float32), generator.normal(0, 0.1, 4) @ truth
     np.fill_diagonal(C, 0)
-    penalties = Penalties(size, overlap, generator.uniform(0, 0.02, 20))
+    penalties = Penalties(size, overlap, generator.uniform(0, 0.02, 20), np.full(20, 1.2))
     solver = Solver(C, OutcomeColumn(c, lam, c, 100), penalties)
     solver.place_best(3)
     factors = solver.refine(500, 1e-9)
@@ -65,5 +65,5 @@ def test_the_solver_reports_its_objective_and_ends_where_no_weight_can_lower_it(
     for cell in map(tuple, np.argwhere(W)):
         for factor in (0.9, 1.1):
             moved = W.copy()
-            moved[cell] *= factor
+            moved[cell] = min(moved[cell] * factor, 1.2)
             assert objective(C, c, lam, penalties, moved, b) > reached - 1e-3

@@ -80,7 +80,10 @@ class PhenotypeSearch:
         associations, codes = self.associations, self.counts.codes
         outcome = outcome_column(associations, self.counts, self.presence, y)
         penalties = Penalties(
-            size, MAX_OVERLAP_PENALTY * distinctness**4, MIN_CODE_GAIN + associations.chance_gains
+            size,
+            MAX_OVERLAP_PENALTY * distinctness**4,
+            MIN_CODE_GAIN + associations.chance_gains,
+            np.sqrt(associations.variances),
         )
         roles = np.select([self.known.pinned, self.known.allowed], [PINNED, FREE], BARRED)[: self.known.count]
         starts = []

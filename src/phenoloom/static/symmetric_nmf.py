@@ -2,7 +2,7 @@
 
     minimise  Σ_{j≠k} (C - WᵀW)²_jk  +  λ (‖c - Wᵀb‖² + ρ ‖b‖²)  +  μ Σ_{r<s} Σ_j W²_rj W²_sj  +  Σ_{W_rj>0} τ_j
 
-over W ≥ 0 with at most K codes a row, and b. Phenotypes are placed one by one where they gain most, and then
+over b, and 0 ≤ W ≤ each code's spread with at most K codes a row. Phenotypes are placed one by one where they gain most, and then
 improved in turn. Every step lowers the objective, and reads only the rows of C of one phenotype's codes.
 """
 
@@ -27,6 +27,7 @@ class Penalties(NamedTuple):
     size: int  # K
     overlap: float  # μ
     prices: np.ndarray  # τ of each code
+    ceilings: np.ndarray  # each code's spread. Unbounded, the hub of a star of codes would grow without end
 
 
 class Phenotype(NamedTuple):
@@ -115,7 +116,7 @@ class Solver:
     def _gain(self, phenotype: Phenotype) -> float:
         """That of a phenotype which is not placed, exactly as it stands."""
         codes, weights, slope, _ = phenotype
-        squares, (_, overlap, prices) = weights**2, self._penalties
+        squares, (_, overlap, prices, _) = weights**2, self._penalties
         pairs = (
             2 * weights @ self._pairs[codes[:, None], codes] @ weights
             - squares.sum() ** 2
@@ -127,13 +128,23 @@ class Solver:
         )
 
     def _improved(self, codes: np.ndarray, weights: np.ndarray, roles: np.ndarray, steps: int) -> Phenotype:
-        size, overlap, prices = self._penalties
+        size, overlap, prices, ceilings = self._penalties
         size = max(size, len(codes))  # the user's own list may be longer
         found, work = np.empty((2, size), dtype=np.int64), np.empty((size + 3, size))
         found[0, : len(codes)], work[0, : len(codes)] = codes, weights
         residuals = self._pairs, self._outcome, self._shared
         n, slope, gain = _improve(
-            *residuals, roles, self._weight, overlap, prices, found, work, self._scratch, len(codes), steps
+            *residuals,
+            roles,
+            self._weight,
+            overlap,
+            prices,
+            ceilings,
+            found,
+            work,
+            self._scratch,
+            len(codes),
+            steps,
         )
         return Phenotype(found[0, :n], work[0, :n], slope, gain)
 
@@ -165,6 +176,7 @@ def _descend(
     lam: float,
     overlap: float,
     prices: np.ndarray,
+    ceilings: np.ndarray,
     codes: np.ndarray,
     weights: np.ndarray,
     block: np.ndarray,
@@ -187,7 +199,8 @@ def _descend(
             for q in range(n):
                 pull += 2 * block[p, q] * weights[q]
             curvature = 2 * max(squares, 0.0) + lam * slope * slope + overlap * shared[codes[p]] + 1e-9
-            weights[p] = max(pull / curvature, _MIN_PINNED_WEIGHT if roles[codes[p]] == PINNED else 0.0)
+            best = min(pull / curvature, ceilings[codes[p]])
+            weights[p] = max(best, _MIN_PINNED_WEIGHT if roles[codes[p]] == PINNED else 0.0)
             squares += weights[p] * weights[p]
     gain, kept = lam * slope * towards - squares * squares, 0
     for p in range(n):
@@ -211,6 +224,7 @@ def _improve(
     lam: float,
     overlap: float,
     prices: np.ndarray,
+    ceilings: np.ndarray,
     found: np.ndarray,
     work: np.ndarray,
     together: np.ndarray,
@@ -227,7 +241,7 @@ def _improve(
         new_codes[p], new_weights[p] = codes[p], weights[p]
     for step in range(steps + 1):
         m, new_slope, new_gain = _descend(
-            pairs, outcome, shared, roles, lam, overlap, prices, new_codes, new_weights, work[3:], m
+            pairs, outcome, shared, roles, lam, overlap, prices, ceilings, new_codes, new_weights, work[3:], m
         )
         if new_gain <= gain and n > 1:
             break
