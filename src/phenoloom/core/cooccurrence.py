@@ -27,11 +27,13 @@ class Cooccurrence:
     `from_matrices` (one term a patient) or `from_coo` (one term a fibre).
 
     `missing` is (patients, modes): true where the mode was not recorded, which is not the same as no codes.
+    `code_names` holds the column names of the modes that came as data frames.
     """
 
     modes: tuple[sparse.csr_array, ...]
     offsets: np.ndarray
     missing: np.ndarray | None = None
+    code_names: tuple[list[str], ...] = ()
 
     @classmethod
     def from_matrices(cls, *matrices: Any, missing: Any = None) -> "Cooccurrence":
@@ -46,7 +48,8 @@ class Cooccurrence:
         heights = [matrix.shape[0] for matrix in modes]
         if len(set(heights)) > 1:
             raise InputError(f"the matrices must have one row for each patient, but have {heights} rows")
-        return cls(modes, np.arange(heights[0] + 1), _missing_modes(missing, matrices, modes))
+        names = tuple(list(map(str, getattr(matrix, "columns", ()))) for matrix in matrices)
+        return cls(modes, np.arange(heights[0] + 1), _missing_modes(missing, matrices, modes), names)
 
     @classmethod
     def from_coo(cls, coords: Any, values: Any, shape: Sequence[int]) -> "Cooccurrence":
@@ -93,7 +96,9 @@ class Cooccurrence:
             rows = as_rows(key, len(self))
             offsets, terms = take_rows(self.offsets, rows)
             modes = tuple(_compact(matrix[terms]) for matrix in self.modes)
-        return Cooccurrence(modes, offsets, None if self.missing is None else self.missing[rows])
+        return Cooccurrence(
+            modes, offsets, None if self.missing is None else self.missing[rows], self.code_names
+        )
 
     def squared_norms(self) -> np.ndarray:
         """The sum of the squares of each patient's cells."""

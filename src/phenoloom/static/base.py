@@ -32,6 +32,7 @@ class StaticModel(RiskMixin, PhenotypeModel):
     components_ : one (n_components, codes) array a mode
     weights_ : (n_components,), how much of the training data each phenotype carries
     frequencies_ : one (codes,) array a mode, the share of training patients who have each code
+    code_names_ : the column names of each mode; only after a fit on data frames
     empty_phenotypes_ : positions of the phenotypes that hold no code
     twin_phenotypes_ : (pairs, 2), positions of phenotypes that are nearly the same
     coef_, intercept_ : log-odds for each unit of membership; only after a fit with an outcome
@@ -126,6 +127,8 @@ class StaticModel(RiskMixin, PhenotypeModel):
         if not any(matrix.nnz for matrix in X.modes):
             raise InputError("there is nothing to fit: no patient has any code")
         self._forget()
+        if any(X.code_names):
+            self.code_names_ = list(X.code_names)
         return X
 
     def _set_phenotypes(self, components: list[np.ndarray], weights: np.ndarray, counts: np.ndarray) -> None:
@@ -150,6 +153,13 @@ class StaticModel(RiskMixin, PhenotypeModel):
                 f"the model was fitted on modes of {sizes} codes, but X has {X.shape[1:]}. "
                 "Give it the training codes, in the same order"
             )
+        for trained, given in zip(getattr(self, "code_names_", ()), X.code_names, strict=False):
+            known = set(trained)
+            for place, (expected, name) in enumerate(zip(trained, given, strict=False)):
+                if name != expected and name in known:
+                    raise InputError(
+                        f"column {place} is {name!r}, but was {expected!r} in training; put the columns in that order"
+                    )
         if len(X) == 0:
             raise InputError("X holds no patients")
         return X

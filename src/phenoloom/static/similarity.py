@@ -39,7 +39,13 @@ def code_similarities(
     cosine, and the result is made symmetric and scaled for a normalised cut (Eq. 8). From a million
     events on, evenly spaced patients stand for the rest.
     """
-    from gensim.models import Word2Vec
+    try:
+        from gensim.models import Word2Vec
+    except ImportError as error:
+        raise InputError(
+            "learning which codes are alike needs gensim, which comes with phenoloom up to Python 3.13. "
+            "Install gensim, use such a Python, or fit without similarity (--no-similarity)"
+        ) from error
 
     offsets, codes = np.asarray(offsets), np.asarray(codes)
     if len(codes) and not 0 <= codes.min() <= codes.max() < sum(sizes):
