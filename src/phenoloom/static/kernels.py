@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from phenoloom.engine.jit import inlined, kernel
-from phenoloom.engine.lanes import LANES, aligned_zeros, load, padded, store, total
+from phenoloom.engine.simd import LANES, aligned_zeros, horizontal_sum, load, padded, store
 
 TILE = 4 * LANES  # four accumulators hide the latency of a multiply-add
 FLOOR = 1e-10  # a multiplicative update never leaves zero, and is slow among denormal numbers
@@ -143,11 +143,13 @@ def divide_by_model(
         for entry in range(_index(begin), _index(end)):
             at = codes[entry] * width + column
             first = a * load(factor, at) + b * load(factor, at + LANES)
-            out[entry] += total(first + c * load(factor, at + 2 * LANES) + d * load(factor, at + 3 * LANES))
+            out[entry] += horizontal_sum(
+                first + c * load(factor, at + 2 * LANES) + d * load(factor, at + 3 * LANES)
+            )
     for column in range(tiled, width, LANES):
         a = load(weights, row * width + column)
         for entry in range(_index(begin), _index(end)):
-            out[entry] += total(a * load(factor, codes[entry] * width + column))
+            out[entry] += horizontal_sum(a * load(factor, codes[entry] * width + column))
     for entry in range(_index(begin), _index(end)):
         out[entry] = values[entry] / out[entry]
 

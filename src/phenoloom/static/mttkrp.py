@@ -6,7 +6,7 @@ A *target* is an MTTKRP: the unfolded tensor times the Khatri-Rao product of the
 import numpy as np
 
 from phenoloom.engine.jit import inlined, kernel
-from phenoloom.engine.lanes import LANES, WIDE, aligned_zeros, load, spread, store
+from phenoloom.engine.simd import LANES, WIDE, aligned_zeros, broadcast, load, store
 from phenoloom.static.blocks import Patients
 from phenoloom.static.kernels import TILE, clear, gather, scatter, whole
 from phenoloom.static.nnls import put_tile, solve_tile, take_tile, tile_scratch
@@ -90,7 +90,7 @@ def _add_moments(rows: np.ndarray, rank: int, moments: np.ndarray) -> None:
     width = rows.shape[1]
     for r in range(0, rank, _SUMS):
         for column in range(0, r + 1, LANES):
-            a = b = c = d = e = f = g = h = spread(0)
+            a = b = c = d = e = f = g = h = broadcast(0)
             for i in range(TILE):
                 part = load(rows, i * width + column)
                 a += part * rows[i, np.uint64(r)]

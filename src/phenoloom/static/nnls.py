@@ -10,16 +10,16 @@ from llvmlite import ir
 from numba import types
 
 from phenoloom.engine.jit import inlined, kernel
-from phenoloom.engine.lanes import (
+from phenoloom.engine.simd import (
     LANES,
     WIDE,
     Lanes,
     aligned_zeros,
     any_lane,
+    broadcast,
     intrinsic,
     load,
     maximum,
-    spread,
     store,
     where,
 )
@@ -106,7 +106,7 @@ def _inverse(curvature: float) -> Any:
 @inlined
 def _step_two(scratch: np.ndarray, gram: np.ndarray, r: int, first: int) -> None:
     """Move coordinates r and r + 1 of the rows from `first` on."""
-    a = b = c = d = e = f = g = h = spread(0)
+    a = b = c = d = e = f = g = h = broadcast(0)
     for s in range(len(gram)):
         one, two, at = gram[np.uint64(r), s], gram[np.uint64(r + 1), s], s * TILE + first
         part = load(scratch, at)
@@ -161,7 +161,7 @@ def take_tile(source: np.ndarray, first: int, tile: np.ndarray) -> None:
     """Copy up to 64 rows, from `first` on, and clear the rest of the tile."""
     shift = first * tile.shape[1]
     for at in range(0, tile.size, LANES):
-        store(tile, at, load(source, shift + at) if shift + at < source.size else spread(0))
+        store(tile, at, load(source, shift + at) if shift + at < source.size else broadcast(0))
 
 
 @inlined

@@ -8,7 +8,7 @@ import numpy as np
 from phenoloom.core.cooccurrence import Cooccurrence
 from phenoloom.core.errors import InputError
 from phenoloom.engine.jit import kernel
-from phenoloom.engine.lanes import LANES, aligned_zeros, load, store, total, where
+from phenoloom.engine.simd import LANES, aligned_zeros, horizontal_sum, load, store, where
 from phenoloom.engine.workers import Workers
 from phenoloom.static.blocks import Patients, parts_of
 from phenoloom.static.components import Solution, split_modes, unit_rows
@@ -85,7 +85,7 @@ def _expectation(
                 scatter(codes, ratios, begin, end, scratch, weights, sums, zero)
         least = np.float32(0)
         for at in range(width, 2 * width, LANES):
-            least += total(load(scratch, at) * FLOOR)
+            least += horizontal_sum(load(scratch, at) * FLOOR)
         for column in range(0, width, LANES):
             share = load(scratch, width + column)
             store(loadings, patient * width + column, where(share > least, share, 0))

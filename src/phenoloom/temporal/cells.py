@@ -5,18 +5,18 @@ from typing import NamedTuple
 import numpy as np
 
 from phenoloom.engine.jit import inlined, kernel
-from phenoloom.engine.lanes import (
+from phenoloom.engine.simd import (
     LANES,
     STRIP,
     Lanes,
     accumulate,
     bits,
+    broadcast,
     load,
     load_strip,
     lowest_bit,
     maximum,
     minimum,
-    spread,
     store,
     totals_of,
     where,
@@ -54,9 +54,9 @@ def _weigh(
     entries: Entries,
     shifts: np.ndarray,
 ) -> Lanes:
-    x, weights = tiles.values[cell], spread(1)
+    x, weights = tiles.values[cell], broadcast(1)
     if kind == SQUARED:
-        weights = spread(2 * x)
+        weights = broadcast(2 * x)
     elif kind != PRESENT:
         y = fitted_cell(tiles, tile, cell, pathways, entries, shifts)
         if kind == UNEXPLAINED:
@@ -95,13 +95,13 @@ def sole_credit(tiles: Tiles, pathways: np.ndarray, entries: Entries, prices: np
             code, x = tiles.codes[cell], tiles.values[cell]
             at = (tiles.step_offsets[tile] * entries.n_rows + tiles.steps[cell]) * LANES
             spare = maximum(fitted_cell(tiles, tile, cell, pathways, entries, shifts) - x, 0)
-            price, given = where(bits(_stays(tiles, cell)), prices[code] / x, 0), spread(0)
+            price, given = where(bits(_stays(tiles, cell)), prices[code] / x, 0), broadcast(0)
             end = np.uint64(entries.offsets[code + 1])
             for entry in range(np.uint64(entries.offsets[code]), end):
                 given += entries.weights[entry] * load(pathways, at + shifts[entry])
                 if entry + np.uint64(1) == end or owners[entry + np.uint64(1)] != owners[entry]:
                     accumulate(credit, owners[entry], price * maximum(given - spare, 0))
-                    given = spread(0)
+                    given = broadcast(0)
     return totals_of(credit, rank)
 
 
@@ -205,7 +205,7 @@ def _sum_around(
             _add_starts(table, _stays(tiles, cell), weights, tiles.steps[cell], lags, sums, tiles.codes[cell])
         for step in range(end - first):
             _add_starts(
-                table, np.int64(tiles.observed[first + step]), spread(1), step, lags, sums, len(sums) - 1
+                table, np.int64(tiles.observed[first + step]), broadcast(1), step, lags, sums, len(sums) - 1
             )
 
 

@@ -10,19 +10,19 @@ from typing import NamedTuple
 import numpy as np
 
 from phenoloom.engine.jit import inlined, kernel
-from phenoloom.engine.lanes import (
+from phenoloom.engine.simd import (
     LANES,
     STRIP,
     accumulate,
     bits,
+    broadcast,
     fold,
+    horizontal_sum,
     load,
     load_strip,
     log,
     maximum,
-    spread,
     store,
-    total,
     totals_of,
     where,
 )
@@ -105,7 +105,7 @@ def visit_cells(
 
     In `pairs`, the push counts the hidden exposure until `settle`.
     """
-    origin, rewards = tiles.step_offsets[tile] * entries.n_rows * LANES, spread(0)
+    origin, rewards = tiles.step_offsets[tile] * entries.n_rows * LANES, broadcast(0)
     for cell in cells_of(tiles, tile):
         code = np.uint64(tiles.codes[cell])
         if rare.places[code] < 0:
@@ -141,7 +141,7 @@ def visit_cells(
             accumulate(pairs, 2 * level, reward)
         if scored:
             rewards += x * log(y)
-    return -total(rewards)
+    return -horizontal_sum(rewards)
 
 
 @kernel

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phenoloom.engine.jit import inlined
-from phenoloom.engine.lanes import LANES, Lanes, any_lane, load, log, maximum, minimum, spread, store, where
+from phenoloom.engine.simd import LANES, Lanes, any_lane, broadcast, load, log, maximum, minimum, store, where
 from phenoloom.temporal.losses import GAP_COST, Objective
 from phenoloom.temporal.phenotypes import Entries
 
@@ -28,7 +28,7 @@ class Scratch(NamedTuple):
 
 @inlined
 def _add_up(array: np.ndarray, first: int, count: int, stride: int) -> Lanes:
-    summed = spread(0)
+    summed = broadcast(0)
     for index in range(count):
         summed += load(array, first + index * stride)
     return summed
@@ -40,7 +40,7 @@ def penalise(
 ) -> Lanes:
     """One phenotype's cost of succession (Eq. 5) and of gaps. The slope of the first goes to `crowding`."""
     n_starts, reach = length - entries.span + 1, entries.window
-    penalty = spread(0)
+    penalty = broadcast(0)
     for start in range(n_starts):
         at = first + start * LANES
         paused = _add_up(pathways, at + length * LANES, entries.variants - 1, length * LANES)
@@ -53,7 +53,7 @@ def penalise(
     nearby = _add_up(scratch.usage, 0, min(reach, n_starts), LANES)
     for start in range(n_starts):
         nearby = _slide(nearby, scratch.usage, start, reach, n_starts)
-        share = spread(0)
+        share = broadcast(0)
         if any_lane(nearby > 1):
             crowded = True
             usage, excess = load(scratch.usage, start * LANES), maximum(nearby, 1)
@@ -95,10 +95,10 @@ def update(
     Impossible starts are zero, and stay so.
     """
     most, stride = objective.max_pathway, length * LANES
-    pushed_before = pushed_after = spread(0)
+    pushed_before = pushed_after = broadcast(0)
     for start in range(length - entries.span + 1):
         first, crowding = row + start * LANES, load(scratch.crowding, start * LANES)
-        usage = pushed = spread(0)
+        usage = pushed = broadcast(0)
         for variant in range(entries.variants):
             at, cost = first + variant * stride, np.float32(GAP_COST if variant else 1e-12)
             grad_pos, before = load(scratch.grad_pos, at), load(pathways, origin + at)

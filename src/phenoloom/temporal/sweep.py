@@ -8,13 +8,14 @@ so neighbouring steps lie `LANES` apart. A strip may reach past its tile, where 
 import numpy as np
 
 from phenoloom.engine.jit import inlined, kernel
-from phenoloom.engine.lanes import (
+from phenoloom.engine.simd import (
     LANES,
     STRIP,
     Lanes,
     accumulate,
     bits,
     fold,
+    horizontal_sum,
     load,
     load_strip,
     log,
@@ -22,7 +23,6 @@ from phenoloom.engine.lanes import (
     minimum,
     spread_strip,
     store,
-    total,
     totals_of,
     where,
 )
@@ -150,13 +150,13 @@ def _sweep_tile(
             if sums and objective.background:
                 _add(pairs, len(shifts) + place, fold(reward), fold(slope))
             if sums == SCORED:
-                value += total(fold(_losses(objective.loss, x, y, seen)))
+                value += horizontal_sum(fold(_losses(objective.loss, x, y, seen)))
     for r in range(entries.n_rows // entries.variants):
         row = (r * entries.variants * length + entries.span - 1) * LANES
         if objective.beta > 0 or entries.variants > 1:
             penalty = penalise(pathways, origin + row, length, entries, objective.beta, scratch)
             if sums == SCORED:
-                value += total(penalty)
+                value += horizontal_sum(penalty)
         before, after = update(pathways, momentum, origin, row, length, entries, objective, scratch)
         if sums:
             _add(pairs, len(shifts) + len(entries.codes) + r, before, after)

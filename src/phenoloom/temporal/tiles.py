@@ -12,7 +12,7 @@ import numpy as np
 from phenoloom.core.ragged import offsets_of
 from phenoloom.core.sequences import Sequences
 from phenoloom.engine.jit import inlined, kernel
-from phenoloom.engine.lanes import LANES, STRIP, Lanes, aligned_zeros, bits, load, spread, store, where
+from phenoloom.engine.simd import LANES, STRIP, Lanes, aligned_zeros, bits, broadcast, load, store, where
 from phenoloom.temporal.phenotypes import Entries
 from phenoloom.temporal.window_geometry import WindowGeometry
 
@@ -112,7 +112,7 @@ def fitted_cell(
         np.uint64(tiles.codes[cell]),
         (tiles.step_offsets[tile] * entries.n_rows + tiles.steps[cell]) * LANES,
     )
-    y = spread(entries.background[code])
+    y = broadcast(entries.background[code])
     for entry in range(np.uint64(entries.offsets[code]), np.uint64(entries.offsets[code + np.uint64(1)])):
         y += entries.weights[entry] * load(pathways, at + shifts[entry])
     return y

@@ -133,7 +133,7 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic
-def spread(_: Any, value: Any) -> Any:
+def broadcast(_: Any, value: Any) -> Any:
     """One scalar in every lane."""
     return _instruction(lambda builder, lanes: lanes, value)
 
@@ -181,7 +181,7 @@ def any_lane(_: Any, mask: Any) -> Any:
 
 
 @intrinsic
-def total(_: Any, value: Any) -> Any:
+def horizontal_sum(_: Any, value: Any) -> Any:
     """The sum over the lanes, in a fixed order."""
 
     def emit(builder: Any, lanes: Any) -> Any:
@@ -277,7 +277,7 @@ def totals_of(sums: np.ndarray, count: int) -> np.ndarray:
     """The first `count` sums of `accumulate`."""
     totals = np.empty(count)
     for index in range(count):
-        totals[index] = total(load(sums, index * LANES))
+        totals[index] = horizontal_sum(load(sums, index * LANES))
     return totals
 
 
