@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from phenoloom.cli import options
 from phenoloom.cli.commands import app
+from phenoloom.config.settings import OPTIONS
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -47,5 +47,4 @@ def test_the_examples_run(page, request, tmp_path, monkeypatch):
 
 def test_every_option_is_documented():
     text = (DOCS / "command.md").read_text(encoding="utf-8").replace("--no-", "--")
-    names = {*options.MODEL, *options.PREPARATION, *options.COHORT}
-    assert not [name for name in names if f"--{name.replace('_', '-')}" not in text]
+    assert not [name for name in OPTIONS if f"--{name.replace('_', '-')}" not in text]
