@@ -53,6 +53,7 @@ class Events:
     first_step: np.ndarray  # 0 in a static cohort
     # Inclusive. It is `first_step - 1` for an event with no time of its own, which covers no step.
     last_step: np.ndarray
+    value: np.ndarray | None = None  # float32, NaN for an event that is no measurement; None if none is
 
     def take(self, rows: np.ndarray) -> "Events":
         if 16 * len(rows) < len(self.offsets) or not (np.diff(rows) > 0).all():
@@ -70,7 +71,9 @@ class Events:
     def _at(self, offsets: np.ndarray, entries: np.ndarray | slice) -> "Events":
         first = self.first_step[entries]
         last = first if self.last_step is self.first_step else self.last_step[entries]
-        return Events(offsets, self.code[entries], first, last)
+        return Events(
+            offsets, self.code[entries], first, last, None if self.value is None else self.value[entries]
+        )
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,9 @@ class Cohort:
     """Prepared stays with all their codes. Which codes a model uses is learnt later, on training stays.
 
     `stays` has the columns `patient_id` and `stay_id` (text), `steps` (at least 1), `outcome` (0, 1, or NaN
-    where unknown), and `age`, `sex`, `site` and `split` (null where the source lacks them).
+    where unknown), and `age`, `sex`, `site` and `split` (null where the source lacks them). A time to an
+    event adds `follow_up` (days from the window's close) and `competing` (whether death came first), and
+    `--treatment` adds `treated`. `covariates` has the columns of `--covariates`, as numbers or text.
     """
 
     stays: pa.Table
@@ -88,14 +93,20 @@ class Cohort:
     options: DataOptions  # with every default filled in
     true_rate: float | None = None  # the outcome's rate before sampling, if stays were sampled by outcome
     unsent_by_domain: dict[str, np.ndarray] = field(default_factory=dict)  # see `unsent`
+    covariates: pa.Table | None = None
 
     def __len__(self) -> int:
         return self.stays.num_rows
 
     def take(self, rows: np.ndarray) -> "Cohort":
         unsent = {domain: marked[rows] for domain, marked in self.unsent_by_domain.items()}
+        covariates = None if self.covariates is None else self.covariates.take(rows)
         return replace(
-            self, stays=self.stays.take(rows), events=self.events.take(rows), unsent_by_domain=unsent
+            self,
+            stays=self.stays.take(rows),
+            events=self.events.take(rows),
+            unsent_by_domain=unsent,
+            covariates=covariates,
         )
 
     def unsent(self, domain: str) -> np.ndarray:

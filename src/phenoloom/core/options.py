@@ -51,10 +51,31 @@ class DataOptions:
 
     source: str | None = option("Override the source that was recognised.", "NAME")
     columns: Mapping[str, str] = option("Name the columns of an event table.", "code=ITEM,...", default={})
+    codes: Mapping[str, str] = option(
+        "Wide table: columns whose cells are codes.", "DOMAIN=PATTERN,...", default={}
+    )
+    flags: Mapping[str, str] = option(
+        "Wide table: columns whose name is the code, and whose cell says no, yes or a level.",
+        "DOMAIN=PATTERN,...",
+        default={},
+    )
+    values: str | None = option("Wide table: columns of measurements.", "PATTERN", joiner="|")
     outcome: str | None = option(
         "The source's own outcome, a table of ids and outcome, or the value of a column that is the event.",
         "mortality|FILE|COLUMN=VALUE",
         file=True,
+    )
+    follow_up: str | None = option("The column of times to the event or to censoring.", "COLUMN")
+    horizon: str | None = option(
+        "How far ahead an outcome by code counts, or a risk over time is given.", "DURATION"
+    )
+    covariates: tuple[str, ...] = option(
+        "Columns that adjust the risk and every effect.", "age,sex,...", default=(), section="preparation"
+    )
+    treatment: str | None = option(
+        "Codes that are kept out of the phenotypes, and whose association with the outcome is given within each.",
+        "PATTERN",
+        joiner="|",
     )
     observe: str | None = option(
         "Which events count. Default: 24h with an outcome, stay without.",
@@ -101,6 +122,18 @@ class DataOptions:
         "DOMAIN=RULE,...",
         default={},
         file=True,
+    )
+    with_code: str | None = option(
+        "Keep only those who have such a code in the window.", "PATTERN", joiner="|"
+    )
+    without_code: str | None = option(
+        "Leave out those who have such a code in the window.", "PATTERN", joiner="|"
+    )
+    index_code: str | None = option(
+        "Close each person's window at their first such code.", "PATTERN", joiner="|"
+    )
+    lookback: str | None = option(
+        "How far the window reaches back from its index, such as 5y.", "DURATION", section="preparation"
     )
     drop_codes: str | None = option(
         "Codes that are no features, such as 'note:*|Z51.5'.", "PATTERN", joiner="|"
