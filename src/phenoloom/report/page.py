@@ -32,6 +32,11 @@ def environment() -> Environment:
     return templates
 
 
+def _menu(sections: str) -> list[tuple[str, str]]:
+    found = re.findall(r'<section id="([\w-]+)"(?: data-menu="([^"]+)")?', sections)
+    return [(name, label or name.capitalize()) for name, label in found]
+
+
 def render_page(report: ReportData, svgs: dict[str, str]) -> str:
     """One HTML file that needs nothing else."""
     templates = environment()
@@ -48,6 +53,7 @@ def render_page(report: ReportData, svgs: dict[str, str]) -> str:
         steps_label=wording.steps_label,
         step_unit=wording.step_unit,
         rules=report.rules,
+        menu=_menu,
     )
     return re.sub(r"\n\s+", "\n", templates.get_template("page.html").render())
 
