@@ -12,6 +12,9 @@ from phenoloom.core.durations import DAY
 
 NO_TIME = np.iinfo(np.int64).min
 NEVER = 2**61  # later than any time, with room to add to it
+MEASUREMENT = "measurement"  # the domain of rows with a value, unless the data names another
+# Before its name, in `Records.subjects` and `LabelTable.details`: a column of `--covariates`.
+COVARIATE = "covariate:"
 
 # Dates; plain numbers on one axis a patient; or numbers that start again in each stay.
 ClockKind = Literal["calendar", "number", "stay"]
@@ -38,6 +41,7 @@ class RawCode(NamedTuple):
     code: str
     label: str
     timing: str
+    unit: str = ""  # of a measurement, as written; one code in two units is two `RawCode`s
 
 
 @dataclass
@@ -52,6 +56,7 @@ class Rows:
     end_dated: np.ndarray | None = None
     known: np.ndarray | None = None  # when the row was entered
     cancelled: np.ndarray | None = None
+    value: np.ndarray | None = None  # float32, NaN for a row that is no measurement
 
     def keep(self, rows: np.ndarray) -> None:
         """Leave only these rows."""

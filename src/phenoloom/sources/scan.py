@@ -16,6 +16,7 @@ from phenoloom.core.ragged import offsets_of, take_rows
 from phenoloom.core.records import NEVER, NO_TIME, RawCode, Rows, latest_instant
 from phenoloom.sources.cells import clean_field, trimmed
 from phenoloom.sources.distinct import JOINT, at_least, coded_ahead, runs_of_rows
+from phenoloom.sources.numbers import NumberReader
 from phenoloom.sources.session import NullWords, Session, name, reading
 from phenoloom.sources.stores import Table
 from phenoloom.sources.times import Clock, TimeReader
@@ -23,7 +24,7 @@ from phenoloom.sources.times import Clock, TimeReader
 BATCH_ROWS = 100_000
 EMPTY_ROW = "empty"  # a reason to drop that is not counted, since such a line is no row
 _MAX_SUBJECTS_HELD = 2_000_000  # before those of several batches are merged
-_CODE_FIELDS = ("drop", "timing", "domain", "system", "code", "label")
+_CODE_FIELDS = ("drop", "timing", "domain", "system", "code", "label", "unit")
 # Where one is a mere word, it need not be read with each row.
 _CONSTANT_FIELDS = ("timing", "domain", "system")
 _WORD = re.compile(r"'(\w+)'")
@@ -47,6 +48,8 @@ class Scanner:
     codes: dict[RawCode, int] = field(default_factory=dict)
     batches: list[Rows] = field(default_factory=list)
     dropped: Counter[str] = field(default_factory=Counter)
+    # For each code that holds a result in words, the position of its test and those words.
+    results: dict[int, tuple[int, str]] = field(default_factory=dict)
     _subjects: pa.Array = field(default_factory=lambda: pa.array([], pa.large_string()))
     _unmerged: list[tuple[Rows, pa.Array]] = field(default_factory=list)
 
@@ -59,11 +62,14 @@ class Scanner:
         implied: Mapping[str, Sequence[str]] | None = None,
         by_day: bool = False,
         open_ended: bool = False,
+        worded: bool = False,
     ) -> None:
         """Read one table. `given` holds an SQL expression for each field that it has.
 
         With `by_day`, midnight means a day with no time. With `open_ended`, no end means still running.
         A row whose code is in `implied` is read again for each of the codes that it implies.
+        A `value` may be a number or its text. Where it is words, the row has no value, and with `worded` it
+        gets a code of its own, which is listed in `results`.
         """
         fields, fallbacks = _flattened(given)
         constants = {
@@ -75,6 +81,7 @@ class Scanner:
         verdicts = _Verdicts(judge, code_fields, constants, self.codes, self.session.nulls)
         first, rows_before = len(self.batches), 0
         timed = []
+        numbers = NumberReader(self.session.nulls, table.place)
         with reading(table.place):
             times, batches = self._stream(table, fields, keys, time_fields)
             for batch, indices, distinct in coded_ahead(at_least(batches, BATCH_ROWS), code_fields):
@@ -87,6 +94,7 @@ class Scanner:
                 rows.time, rows.dated = read.get("time", (None, None))
                 rows.end, rows.end_dated = read.get("end", (None, None))
                 rows.known, rows.cancelled = (read.get(key, (None,))[0] for key in ("known", "cancelled"))
+                rows.value = numbers.read(batch, kept) if "value" in fields else None
                 self.batches.append(rows)
                 self._unmerged.append((rows, subjects))
                 if sum(len(own) for _, own in self._unmerged) > max(
@@ -97,6 +105,10 @@ class Scanner:
                 if self.progress:
                     share = min(max(self.session.db.query_progress() / 100, 0), 1)
                     self.progress(f"Reading {Path(table.place).name}", share)
+        for number, at, words in numbers.settle(self.clock.cleaned):
+            if worded:
+                self._add_results(self.batches[first + number], at, words)
+        self._check_size(table)
         domains = np.unique([raw.domain for raw in self.codes], return_inverse=True)[1]
         times.settle(by_day=by_day, groups=lambda batch: domains[self.batches[first + batch].code])
         for rows, read in timed:
@@ -107,6 +119,17 @@ class Scanner:
                 rows.end[rows.end == NO_TIME] = NEVER
         if implied:
             self._add_implied(self.batches[first:], implied)
+
+    def _add_results(self, rows: Rows, at: np.ndarray, words: pa.DictionaryArray) -> None:
+        tests, texts = list(self.codes), words.dictionary.to_pylist()
+        pairs, pair = np.unique(np.int64(len(texts)) * rows.code[at] + words.indices, return_inverse=True)
+        positions = []
+        for test, text in (divmod(each, len(texts)) for each in pairs.tolist()):
+            raw, result = tests[test], " ".join(texts[text].casefold().split())
+            raw = raw._replace(code=f"{raw.code}: {result}", label=raw.label and f"{raw.label}: {result}")
+            positions.append(self.codes.setdefault(raw, len(self.codes)))
+            self.results[positions[-1]] = test, result
+        rows.code[at] = np.array(positions)[pair]
 
     def _add_implied(self, batches: list[Rows], implied: Mapping[str, Sequence[str]]) -> None:
         own = [[raw, *(raw._replace(code=code) for code in implied.get(raw.code, ()))] for raw in self.codes]
@@ -188,7 +211,9 @@ class Scanner:
         named = ", ".join(f"{sql} AS {name('field ' + key)}" for key, sql in fields.items())
         renamed = ", ".join(f"{name('field ' + key)} AS {name(key)}" for key in fields)
         query = f"SELECT {renamed} FROM (SELECT {named} FROM ({table.query}))"
-        types = self.session.types(query) if time_fields else {}
+        types = self.session.types(query) if time_fields or "value" in fields else {}
+        if "value" in fields:
+            query, keys = NumberReader.select(query, types["value"]), [*keys, "value number", "value text"]
         times = TimeReader(self.session, self.clock, table, types, births=("birth",))
         query = times.select(query, list(map(name, keys)), time_fields)
         return times, self.session.db.sql(query).to_arrow_reader(2 * BATCH_ROWS)
@@ -204,12 +229,15 @@ class Scanner:
             for key, count in zip(keys[dropped], counts, strict=True):
                 if verdicts.reasons[key] != EMPTY_ROW:
                     self.dropped[verdicts.reasons[key]] += count
+        self._check_size(table)
+        return positions.take(indices)
+
+    def _check_size(self, table: Table) -> None:
         if len(self.codes) > MAX_CODES_READ:
             raise InputError(
                 f"{table.place} has over {MAX_CODES_READ:,} distinct codes and labels, which is the limit; "
                 "check that these columns hold codes, not ids or free text"
             )
-        return positions.take(indices)
 
 
 class _Verdicts(dict[str, int]):
@@ -242,8 +270,9 @@ class _Verdicts(dict[str, int]):
             for key, text, nulls in zip(self._fields, texts, self._nulls, strict=True)
             if text not in nulls
         }
-        domain, system, code, label, timing = (cells.get(each, "") for each in RawCode._fields[1:])
-        return RawCode(domain, domain, system, code, " ".join(label.split()), timing), cells.get("drop", "")
+        domain, system, code, label, timing, unit = (cells.get(each, "") for each in RawCode._fields[1:])
+        raw = RawCode(domain, domain, system, code, " ".join(label.split()), timing, unit)
+        return raw, cells.get("drop", "")
 
 
 def _flattened(fields: Fields) -> tuple[dict[str, str], dict[str, str]]:

@@ -1,0 +1,126 @@
+"""Columns of measurements to numbers.
+
+DuckDB reads plain numbers. Other spellings are parsed after the scan, once for each distinct text, since only
+a whole column shows whether the comma of 1,250 marks decimals or thousands.
+"""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from phenoloom.core.errors import InputError
+from phenoloom.sources.session import BLANKS, NullWords
+
+# Perhaps a limit such as "<", the digits, an exponent, and a laboratory's flag such as "H" or a per cent sign.
+_WRITTEN = re.compile(
+    r"(?P<limit>[<>≤≥]=?|=[<>])?[= ]*(?P<sign>[-+]?)(?P<digits>(?:\d{1,3}(?:[ '’]\d{3})+)?[\d.,]*\d[.,]?)"
+    r"(?P<exponent>e[-+]?\d+)? *(?:%|\*+|\(?(?:hh?|ll?)\)?)?"
+)
+_GROUPED = {mark: re.compile(rf"[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ".,"}
+_OTHER_MARK = {".": ",", ",": "."}
+
+
+def parse_numbers(
+    texts: Sequence[str], nulls: NullWords, place: str, *, has_fractions: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """The number of each distinct text of a column, or NaN, and which texts mean no value.
+
+    A limit such as "<0.01" is read as the limit. `has_fractions` says that other cells have a decimal point.
+    """
+    plain = [unicodedata.normalize("NFKC", text).replace("−", "-").strip().lower() for text in texts]
+    words = {*BLANKS, *map(str.lower, nulls.of_column())}
+    blank = np.array([text in words for text in plain], dtype=bool)
+    found = {i: match for i, text in enumerate(plain) if not blank[i] and (match := _WRITTEN.fullmatch(text))}
+    shown = {_decimal_mark(match["digits"]) for match in found.values()} | {"." if has_fractions else ""}
+    numbers = np.full(len(texts), np.nan)
+    for i, match in found.items():
+        digits = re.sub("[ '’]", "", match["digits"])
+        mark = _decimal_mark(digits) or ("," if shown - {""} == {","} else ".")
+        if "," in digits and not _decimal_mark(digits) and len(shown - {""}) != 1:
+            raise InputError(
+                f"{place}: {texts[i]!r} could have a decimal comma or a thousands separator; "
+                "export the numbers without separators, and with a decimal point"
+            )
+        whole, _, fraction = digits.partition(mark)
+        other = _OTHER_MARK[mark]
+        if not fraction.strip("0123456789") and (other not in whole or _GROUPED[other].fullmatch(whole)):
+            numbers[i] = float(
+                f"{match['sign']}{whole.replace(other, '')}.{fraction}{match['exponent'] or ''}"
+            )
+    blank |= np.isin(numbers, nulls.numbers)
+    return np.where(blank | np.isinf(numbers), np.nan, numbers), blank
+
+
+def _decimal_mark(digits: str) -> str:
+    """The decimal mark that these digits prove, or "" for such as 12 and 1,250."""
+    marks = re.findall("[.,]", digits)
+    if not marks:
+        return ""
+    if _GROUPED[marks[-1]].fullmatch(digits):
+        return _OTHER_MARK[marks[-1]] if len(marks) > 1 else ""
+    return marks[-1] if marks.count(marks[-1]) == 1 else ""
+
+
+def whole_column(cells: pa.Array, nulls: NullWords, place: str) -> tuple[np.ndarray, np.ndarray]:
+    """`parse_numbers` for each cell of a column of text."""
+    encoded = cells.fill_null("").dictionary_encode()
+    numbers, blank = parse_numbers(encoded.dictionary.to_pylist(), nulls, place)
+    return numbers[encoded.indices], blank[encoded.indices]
+
+
+class NumberReader:
+    """Reads the field `value` of one table, batch by batch. The arrays are complete after `settle`."""
+
+    def __init__(self, nulls: NullWords, place: str) -> None:
+        self._nulls, self._place = nulls, place
+        self._batches: list[tuple[np.ndarray, np.ndarray, pa.DictionaryArray | None]] = []
+
+    @staticmethod
+    def select(query: str, kind: str) -> str:
+        """`query` with its `value`, of the SQL type `kind`, as "value number" and any "value text" left unread."""
+        number, text = "TRY_CAST(value AS FLOAT)", "NULL::VARCHAR"
+        if kind == "VARCHAR":
+            # Beside decimal commas, 1.250 is over a thousand. A cast would also read 1_2 as 12.
+            number = f"CASE WHEN NOT (value LIKE '%.___' OR contains(value, '_')) THEN {number} END"
+            text = 'CASE WHEN "value number" IS NULL THEN value END'
+        return f'SELECT *, {text} AS "value text" FROM (SELECT *, {number} AS "value number" FROM ({query}))'
+
+    def read(self, batch: pa.RecordBatch, kept: np.ndarray | None) -> np.ndarray:
+        """The values of a batch's kept rows, with NaN where there is none."""
+        number, text = batch["value number"], batch["value text"]
+        if kept is not None:
+            number, text = number.take(kept), text.take(kept)
+        values = number.to_numpy(zero_copy_only=False, writable=True)
+        values[np.isinf(values) | np.isin(values, np.float32(self._nulls.numbers))] = np.nan
+        waiting = np.asarray(pc.indices_nonzero(text.is_valid()))
+        self._batches.append(
+            (values, waiting, text.drop_null().dictionary_encode() if len(waiting) else None)
+        )
+        return values
+
+    def settle(self, cleaned: Counter[str]) -> Iterator[tuple[int, np.ndarray, pa.DictionaryArray]]:
+        """Parse the texts that waited. Yields each batch that has results in words: its number, rows and words."""
+        spellings = [texts.dictionary for _, _, texts in self._batches if texts is not None]
+        if not spellings:
+            return
+        distinct = pc.unique(pa.concat_arrays(spellings))
+        has_fractions = any((values % 1 > 0).any() for values, _, _ in self._batches)
+        numbers, blank = parse_numbers(
+            distinct.to_pylist(), self._nulls, self._place, has_fractions=has_fractions
+        )
+        numbers[abs(numbers) > np.finfo(np.float32).max] = np.nan
+        limit = np.asarray(pc.match_substring_regex(distinct, "[<>≤≥]")) & ~np.isnan(numbers)
+        for number, (values, rows, texts) in enumerate(self._batches):
+            if texts is None:
+                continue
+            at = pc.index_in(texts.dictionary, distinct).to_numpy()[texts.indices]
+            values[rows] = numbers[at]
+            if n_limits := int(limit[at].sum()):
+                cleaned["values such as <0.01 or >200, read as that limit"] += n_limits
+            if (worded := np.isnan(numbers[at]) & ~blank[at]).any():
+                yield number, rows[worded], texts.filter(worded)
