@@ -13,13 +13,25 @@ DEATH_OUTCOMES = ("mortality", "death")  # which an event table may hold as a co
 
 @dataclass(frozen=True)
 class Endpoint:
-    """An outcome that is recorded in the source or in a `file`, or one that follows from the stays' times."""
+    """An outcome that is recorded in the source or in a `file`, or one that follows from its times or codes."""
 
-    kind: Literal["recorded", "readmission", "long_stay"] = "recorded"
+    kind: Literal["recorded", "readmission", "long_stay", "code"] = "recorded"
     name: str | None = None  # a source's own outcome, or a column; None for a file's usual column
     event: str | None = None  # the column's values that mean the event, joined by "|"
     file: str | None = None
-    limit: int = 0  # of a readmission or a long stay, in microseconds
+    limit: int = 0  # of a readmission or a long stay, in microseconds; 0 for the time to a readmission
+    pattern: str | None = None  # of an outcome by code
+
+    @property
+    def competes_with_death(self) -> bool:
+        """Whether a death can come first, so that deaths and their times are read too."""
+        return self.kind in ("readmission", "code")
+
+    def is_timed(self, follow_up: str | None, horizon: str | None) -> bool:
+        """Whether the study is of the time to this outcome, and not of a yes or no."""
+        if self.kind == "recorded":
+            return bool(follow_up)
+        return not horizon if self.kind == "code" else not self.limit
 
     @property
     def is_death(self) -> bool:
@@ -27,7 +39,13 @@ class Endpoint:
 
 
 def parse_endpoint(text: str) -> Endpoint:
-    """Read `readmission:30d`, `long_stay:7d`, `NAME`, `COLUMN=VALUE`, `FILE` or `FILE:COLUMN=VALUE`."""
+    """Read `readmission:30d|time`, `long_stay:7d`, `code:PATTERN`, `NAME`, `FILE` or `[FILE:]COLUMN=VALUE`."""
+    if text.lower().startswith("code:"):
+        if not (pattern := text.partition(":")[2].strip()):
+            raise InputError("--outcome code: takes a pattern, such as 'code:*hemorrhage*'")
+        return Endpoint("code", pattern=pattern)
+    if text.lower() == "readmission:time":
+        return Endpoint("readmission")
     if computed := re.fullmatch(r"(?i)(readmission|long[-_]stay)(?::(.*))?", text):
         readmission = computed[1].lower() == "readmission"
         length = computed[2] or ("30d" if readmission else "7d")

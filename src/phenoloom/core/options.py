@@ -10,6 +10,8 @@ from typing import Any, Literal, NamedTuple
 from phenoloom.core.endpoint import Endpoint, parse_endpoint
 
 Section = Literal["model", "preparation", "cohort"]
+STANDARD_COVARIATES = ("age", "sex", "site")  # which every source gives under these names
+FOLLOW_UP = "follow_up"  # the column of an outcome file that needs no --follow-up
 
 
 class Option(NamedTuple):
@@ -61,11 +63,15 @@ class DataOptions:
     )
     values: str | None = option("Wide table: columns of measurements.", "PATTERN", joiner="|")
     outcome: str | None = option(
-        "The source's own outcome, a table of ids and outcome, or the value of a column that is the event.",
-        "mortality|FILE|COLUMN=VALUE",
+        "The source's own outcome, a table of ids and outcome, the value of a column that is the event, "
+        "or the first such code after the window.",
+        "mortality|FILE|COLUMN=VALUE|code:PATTERN",
         file=True,
     )
-    follow_up: str | None = option("The column of times to the event or to censoring.", "COLUMN")
+    follow_up: str | None = option(
+        "The column of times to the event or to censoring. Its unit is in its name, or given, or days.",
+        "COLUMN[:UNIT]",
+    )
     horizon: str | None = option(
         "How far ahead an outcome by code counts, or a risk over time is given.", "DURATION"
     )
@@ -165,6 +171,35 @@ class DataOptions:
     def endpoint(self) -> Endpoint | None:
         """What `outcome` asks for."""
         return parse_endpoint(self.outcome) if self.outcome else None
+
+    @property
+    def timed(self) -> bool:
+        """Whether the outcome is a time to an event. An outcome file may make it one, so ask a cohort's options."""
+        endpoint = self.endpoint
+        return endpoint.is_timed(self.follow_up, self.horizon) if endpoint else bool(self.follow_up)
+
+    @property
+    def follow_up_column(self) -> str:
+        """The name in `follow_up` without its unit, or the usual one."""
+        return (self.follow_up or FOLLOW_UP).rsplit(":", 1)[0]
+
+    @property
+    def extra_columns(self) -> tuple[str, ...]:
+        """The further columns that a reader brings along where it finds them, as text named `extra:NAME`."""
+        names = [name for name in self.covariates if name.lower() not in STANDARD_COVARIATES]
+        return tuple(dict.fromkeys(names + [self.follow_up_column] * bool(self.outcome)))
+
+    @property
+    def code_patterns(self) -> dict[str, str]:
+        """The patterns that choose the cohort, its index, its outcome and its treatment, by option."""
+        patterns = {
+            "--index-code": self.index_code,
+            "--with-code": self.with_code,
+            "--without-code": self.without_code,
+            "--outcome": self.endpoint and self.endpoint.pattern,
+            "--treatment": self.treatment,
+        }
+        return {name: pattern for name, pattern in patterns.items() if pattern}
 
     @property
     def settled(self) -> bool:
