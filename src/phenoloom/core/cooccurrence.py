@@ -27,20 +27,23 @@ class Cooccurrence:
     `from_matrices` (one term a patient) or `from_coo` (one term a fibre).
 
     `missing` is (patients, modes): true where the mode was not recorded, which is not the same as no codes.
-    `code_names` holds the column names of the modes that came as data frames.
+    `code_names` holds the column names of the modes that came as data frames. `graded` is empty, or says
+    of each mode whether it holds grades from 0 to 1.
     """
 
     modes: tuple[sparse.csr_array, ...]
     offsets: np.ndarray
     missing: np.ndarray | None = None
     code_names: tuple[list[str], ...] = ()
+    graded: tuple[bool, ...] = ()
 
     @classmethod
-    def from_matrices(cls, *matrices: Any, missing: Any = None) -> "Cooccurrence":
+    def from_matrices(cls, *matrices: Any, missing: Any = None, graded: Any = None) -> "Cooccurrence":
         """From one (patients, codes) matrix a domain, sparse or dense.
 
         `missing` is (patients, domains), true where a patient's domain was not recorded. A row that is masked
-        whole says the same.
+        whole says the same. `graded` has one boolean a domain: true if its cells are grades from 0 to 1, each
+        of which counts as that share of a code.
         """
         if not matrices:
             raise InputError("give at least one patients x codes matrix")
@@ -49,7 +52,8 @@ class Cooccurrence:
         if len(set(heights)) > 1:
             raise InputError(f"the matrices must have one row for each patient, but have {heights} rows")
         names = tuple(list(map(str, getattr(matrix, "columns", ()))) for matrix in matrices)
-        return cls(modes, np.arange(heights[0] + 1), _missing_modes(missing, matrices, modes), names)
+        missing = _missing_modes(missing, matrices, modes)
+        return cls(modes, np.arange(heights[0] + 1), missing, names, _graded_modes(graded, modes))
 
     @classmethod
     def from_coo(cls, coords: Any, values: Any, shape: Sequence[int]) -> "Cooccurrence":
@@ -97,7 +101,7 @@ class Cooccurrence:
             offsets, terms = take_rows(self.offsets, rows)
             modes = tuple(_compact(matrix[terms]) for matrix in self.modes)
         return Cooccurrence(
-            modes, offsets, None if self.missing is None else self.missing[rows], self.code_names
+            modes, offsets, None if self.missing is None else self.missing[rows], self.code_names, self.graded
         )
 
     def squared_norms(self) -> np.ndarray:
@@ -133,11 +137,17 @@ class Cooccurrence:
         return _compact(sparse.csr_array(parts, shape=(len(self), n_terms)))
 
     def presence(self) -> sparse.csr_array:
-        """Ones for the codes that each patient has, with the modes side by side: (patients, all codes)."""
+        """Ones for the codes that each patient has, with the modes side by side: (patients, all codes).
+
+        A graded mode keeps its grades.
+        """
         joined = sparse.hstack(self.modes, format="csr")
         if not self.one_term_each:
             joined = self.by_patient() @ joined
-        joined.data = np.ones_like(joined.data)
+        if self.graded:
+            joined.data = np.where(np.repeat(self.graded, self.shape[1:])[joined.indices], joined.data, 1)
+        else:
+            joined.data = np.ones_like(joined.data)
         return _compact(joined)
 
     def fibres(self) -> "Cooccurrence":
@@ -200,6 +210,18 @@ def _missing_modes(
                 f"patient {both.argmax()} has codes in matrix {mode}, which is marked as missing"
             )
     return missing if missing.any() else None
+
+
+def _graded_modes(graded: Any, modes: Sequence[sparse.csr_array]) -> tuple[bool, ...]:
+    if graded is None:
+        return ()
+    flags = np.asarray(graded)
+    if flags.shape != (len(modes),) or flags.dtype != bool:
+        raise InputError(f"graded must be one True or False for each of the {len(modes)} matrices")
+    for mode in np.flatnonzero(flags):
+        if (largest := modes[mode].data.max(initial=0)) > 1:
+            raise InputError(f"grades must lie between 0 and 1, but matrix {mode} holds {largest:g}")
+    return tuple(flags.tolist()) if flags.any() else ()
 
 
 def _compact(matrix: sparse.csr_array) -> sparse.csr_array:

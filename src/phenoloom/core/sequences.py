@@ -1,6 +1,6 @@
 """The sparse patients x codes x steps tensor, with stays of any length."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,6 +20,9 @@ class Sequences:
 
     With `durations`, an entry is the start of an order that runs for that many steps. `untimed` holds what has
     no time of its own, such as age, each at the step from which it is known. It enters no phenotype.
+
+    The codes marked in `graded` are sides of measurements. Their entries say when a value turned abnormal, and
+    `grades` has the grade of the stay's mean so far, on each step where that changes.
     """
 
     WHOLE_STEP = -1
@@ -32,6 +35,8 @@ class Sequences:
     n_codes: int
     durations: np.ndarray | None = None
     untimed: "Sequences | None" = None
+    grades: "Sequences | None" = None
+    graded: np.ndarray | None = None
 
     @classmethod
     def from_events(
@@ -153,7 +158,7 @@ class Sequences:
         early = self._entries_at(kept, np.searchsorted(kept, self.offsets), lengths)
         if early.durations is not None:
             np.minimum(early.durations, early._for_each_entry(lengths) - early.steps, out=early.durations)
-        return early if self.untimed is None else replace(early, untimed=self.untimed.first(n_steps))
+        return self._with_parts(early, lambda part: part.first(n_steps))
 
     def starts(self) -> "Sequences":
         """Only the first step of each run of a code, with `durations`. A repeat on the next step is the same run."""
@@ -166,7 +171,21 @@ class Sequences:
         kept = np.flatnonzero(~continues)
         firsts = self._entries_at(kept, np.searchsorted(kept, self.offsets), self.lengths)
         durations = np.diff(kept, append=len(events)).astype(np.int32)
-        return replace(firsts, durations=durations, untimed=self.untimed)
+        return self._with_parts(replace(firsts, durations=durations), lambda part: part)
+
+    def last_grades(self) -> sparse.csr_array:
+        """(stays, codes): each measurement's grade over all the steps."""
+        if (grades := self.grades) is None:
+            return sparse.csr_array((len(self), self.n_codes), dtype=np.float32)
+        stays = grades.stays
+        last = (np.diff(stays * self.n_codes + grades.codes, append=-1) != 0) & (grades.values > 0)
+        cells = stays[last], grades.codes[last]
+        return sparse.csr_array((grades.values[last], cells), (len(self), self.n_codes))
+
+    def _with_parts(self, events: "Sequences", cut: Callable[["Sequences"], "Sequences"]) -> "Sequences":
+        """`events`, with our `untimed` and `grades` cut in the same way."""
+        untimed, grades = (None if part is None else cut(part) for part in (self.untimed, self.grades))
+        return replace(events, untimed=untimed, grades=grades, graded=self.graded)
 
     def _entries_at(self, at: np.ndarray, offsets: np.ndarray, lengths: np.ndarray) -> "Sequences":
         durations = None if self.durations is None else self.durations[at]
@@ -230,7 +249,7 @@ class Sequences:
         rows = as_rows(key, len(self))
         offsets, at = take_rows(self.offsets, rows)
         chosen = self._entries_at(at, offsets, self.lengths[rows])
-        return chosen if self.untimed is None else replace(chosen, untimed=self.untimed[rows])
+        return self._with_parts(chosen, lambda part: part[rows])
 
     def __repr__(self) -> str:
         return f"Sequences({len(self)} stays, {self.n_codes} codes, {int((self.values > 0).sum())} events)"

@@ -61,13 +61,12 @@ class PhenotypeSet:
         return partner[places], similarity[places]
 
     def cohesion(self, presence: Any) -> np.ndarray:
-        """How surely each phenotype's codes go together in a 0/1 (stays, codes) matrix.
+        """How surely each phenotype's codes go together in a (stays, codes) matrix of 0 to 1.
 
         It is the weighted mean correlation between two of them, less three standard errors of chance. Refits
         can agree on a common code that goes with no other; this tells it from a real group.
         """
-        rates = np.clip(presence.mean(axis=0), 0, 1)  # a mean of ones may round to above 1
-        spread = np.sqrt(rates * (1 - rates))
+        spread = np.sqrt(np.maximum((presence * presence).mean(axis=0) - presence.mean(axis=0) ** 2, 0))
         weights = self.weights.max(axis=2).astype(float) * (spread > 1e-6)
         own, pairs = (weights**2).sum(axis=1), weights.sum(axis=1) ** 2
         variance = (presence @ (weights / np.maximum(spread, 1e-6)).T).var(axis=0)

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -69,7 +69,7 @@ def group_codes(
 
     rules, systems, remarks = dict(asked), dict(options.learnt.code_systems), Counter[str]()
     places: dict[int, int] = {}
-    rows: list[tuple[str, str, str, str]] = []
+    rows: list[tuple[str, str, str, str, str]] = []
     for name, domain in domains.items():
         rule = rules[name] = grouper.decide(domain, asked.get(name))
         groups = grouper.group(domain, rule)
@@ -90,15 +90,16 @@ def group_codes(
             remarks += _remarks(domain, rule, list(used.values()), labels, kept)
         shown = told_apart(labels, texts, as_written=records.stays is None)
         for (key, own), text, label in zip(used.items(), texts, shown, strict=True):
-            places |= dict.fromkeys(own, len(rows))
-            rows.append((name, text, label, key))
+            for unit in sorted({records.codes[i].unit for i in own if kept[i]}):
+                places |= {i: len(rows) for i in own if records.codes[i].unit == unit}
+                rows.append((name, text, label, key, unit))
     rules, systems = ({name: own[name] for name in own if name not in rare} for own in (rules, systems))
     parts = tuple(part for part in records.parts if part not in rare)
     position = np.full(len(records.codes), -1, dtype=np.int32)
     position[list(places)] = list(places.values())
     position[kept == 0] = -1
-    columns = list(zip(*rows, strict=True))
-    codes = Vocabulary(*columns[:3] if grouper.format1 else columns)
+    *columns, units = zip(*rows, strict=True)
+    codes = replace(Vocabulary(*columns[:3] if grouper.format1 else columns), units=units * any(units))
     return Grouping(codes, position, rules, grouper.code_map, systems, remarks, parts)
 
 

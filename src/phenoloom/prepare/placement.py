@@ -28,19 +28,28 @@ class Placed:
     code: np.ndarray  # positions in `Records.codes`
     begin: np.ndarray
     until: np.ndarray | None  # `NEVER` for a row that runs to the end, however long that is
+    value: np.ndarray | None = None  # as in `Rows`
 
     def take(self, rows: np.ndarray | slice) -> "Placed":
         until = None if self.until is None else self.until[rows]
-        return Placed(self.stay[rows], self.code[rows], self.begin[rows], until)
+        value = None if self.value is None else self.value[rows]
+        return Placed(self.stay[rows], self.code[rows], self.begin[rows], until, value)
 
     @staticmethod
     def joined(pieces: "list[Placed]") -> "Placed":
         columns = ((each.stay, each.code, each.begin) for each in pieces)
         stay, code, begin = map(np.concatenate, zip(*columns, strict=True))
-        if all(each.until is None for each in pieces):
-            return Placed(stay, code, begin, None)
-        ends = [each.begin if each.until is None else each.until for each in pieces]
-        return Placed(stay, code, begin, np.concatenate(ends))
+        until = value = None
+        if any(each.until is not None for each in pieces):
+            until = np.concatenate([each.begin if each.until is None else each.until for each in pieces])
+        if any(each.value is not None for each in pieces):
+            value = np.concatenate(
+                [
+                    np.full(len(each.code), np.nan, np.float32) if each.value is None else each.value
+                    for each in pieces
+                ]
+            )
+        return Placed(stay, code, begin, until, value)
 
 
 @dataclass(frozen=True)
@@ -138,7 +147,8 @@ class Placer:
             timeless |= True if rows.time is None else rows.time[at][kept] == NO_TIME
             if timeless.any():
                 until = np.where(timeless, UNTIMED, begin if until is None else until)
-        return Placed(self._kept_as[stay], code, begin, until)
+        value = None if rows.value is None else rows.value[at][kept]
+        return Placed(self._kept_as[stay], code, begin, until, value)
 
     def _until(
         self, stay: np.ndarray, time: np.ndarray, begin: np.ndarray, end: np.ndarray, dated: np.ndarray
@@ -152,8 +162,11 @@ class Placer:
         until = np.maximum(_elapsed(np.where(timed & (end != NO_TIME), end, start), start, dated), begin)
         return np.where(endless, NEVER, until)
 
-    def _row_times(self, rows: Rows, timing: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def row_times(self, rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """When each row happened, the latest that this can have been, and when it was entered."""
+        return self._row_times(rows, self._timing[rows.code] if self._timing.any() else None)
+
+    def _row_times(self, rows: Rows, timing: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         none = np.full(len(rows.code), NO_TIME)
         time, latest = (none, none) if rows.time is None else (rows.time, closing(rows))
         known = none if rows.known is None else rows.known

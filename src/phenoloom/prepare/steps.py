@@ -63,6 +63,12 @@ def stay_ranges(offsets: np.ndarray) -> np.ndarray:
     return np.unique([0, *cuts, len(offsets) - 1])
 
 
+def in_pieces(events: Events) -> Iterator[Events]:
+    """The events of each of `stay_ranges`, and then of no stay."""
+    edges = stay_ranges(events.offsets)
+    return (events.between(low, high) for low, high in zip(edges, [*edges[1:], edges[-1]], strict=True))
+
+
 def ordered_events(
     pieces: list[Placed], position: np.ndarray, bounds: tuple[np.ndarray, np.ndarray], plan: Plan
 ) -> tuple[Events, np.ndarray]:
@@ -78,11 +84,15 @@ def ordered_events(
     codes, first, last = (np.zeros(offsets[-1], dtype=np.int32) for _ in range(3))
     if all(piece.until is None for piece in pieces):
         last = first
+    valued = any(piece.value is not None for piece in pieces)
+    values = np.full(offsets[-1], np.nan, dtype=np.float32) if valued else None
     cells = 0
     for low, high, rows in _by_range(pieces, stay_ranges(offsets)):
         code, into = position[rows.code], slice(offsets[low], offsets[high])
         order = _order(rows.stay - low, rows.begin, code)
         codes[into] = code[order]
+        if values is not None and rows.value is not None:
+            values[into] = rows.value[order]
         if not plan.options.step:
             continue
         begin, own = rows.begin[order], sizes[low:high]
@@ -100,7 +110,7 @@ def ordered_events(
         raise InputError(
             f"the events cover {cells:,} steps, and the limit is {MAX_CELLS:,}; give a longer --step"
         )
-    return Events(offsets, codes, first, last), steps
+    return Events(offsets, codes, first, last, values), steps
 
 
 def _by_range(pieces: list[Placed], edges: np.ndarray) -> Iterator[tuple[int, int, Placed]]:

@@ -168,7 +168,7 @@ class StudyRecord(Record):
     row_share: Number
     domain_shares: dict[str, float] = Field(default_factory=dict)
     fingerprints: list[str]
-    vocabulary: dict[str, tuple[str, ...]]
+    vocabulary: dict[str, tuple[Any, ...]]
     settings: dict[str, Any]
     typical: Any  # arrays, as in `StudyModel`
     floor: Any = None

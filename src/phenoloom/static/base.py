@@ -80,7 +80,7 @@ class StaticModel(RiskMixin, PhenotypeModel):
         with Workers(self.n_jobs) as workers:
             for rows in np.array_split(sample, min(_HIDING_GROUPS, len(sample))):
                 group, hidden = X[rows], generator.permutation(n_codes) < n_hidden
-                truth.append(group.presence()[:, hidden].toarray().ravel())
+                truth.append(group.presence()[:, hidden].toarray().ravel() > 0)
                 expected = self._expected(workers, _without(group, hidden), hidden)
                 # A little of the base rate keeps one surprise from costing without limit.
                 base = np.concatenate(self.frequencies_)[hidden]
@@ -214,4 +214,4 @@ def _without(X: Cooccurrence, hidden: np.ndarray) -> Cooccurrence:
     for matrix, mask in zip(modes, split_modes(hidden, X.shape[1:]), strict=True):
         matrix.data[mask[matrix.indices]] = 0
         matrix.eliminate_zeros()
-    return Cooccurrence(modes, X.offsets, X.missing)
+    return Cooccurrence(modes, X.offsets, X.missing, graded=X.graded)

@@ -33,7 +33,8 @@ class Strata:
         recorded = np.ones((keys.max() + 1, len(X.modes)), dtype=bool)
         for mode, matrix in enumerate(X.modes):
             missing = np.diff(matrix.indptr[X.offsets]) == 0
-            if matrix.nnz < FULL_RECORD * np.count_nonzero(~missing):
+            # A stay with no grade may have been measured and found normal.
+            if (X.graded and X.graded[mode]) or matrix.nnz < FULL_RECORD * np.count_nonzero(~missing):
                 missing &= False if X.missing is None else X.missing[:, mode]
             if missing.any():
                 split, keys = np.unique(2 * keys + missing, return_inverse=True)
@@ -66,7 +67,10 @@ def _site_numbers(sites: Any, n_stays: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class PairCounts:
-    """Counts of stays, over the `codes` that a fit may use. Those of two cohorts add up."""
+    """Counts of stays, over the `codes` that a fit may use. Those of two cohorts add up.
+
+    With grades, `pairs` are sums of products and `singles` are sums.
+    """
 
     codes: np.ndarray  # positions with the modes side by side, the most frequent first
     modes: np.ndarray  # of each of these codes
@@ -74,6 +78,7 @@ class PairCounts:
     singles: np.ndarray  # (strata, codes)
     stays: np.ndarray  # (strata,)
     strata: Strata
+    squares: np.ndarray | None = None  # (codes,), the sums of squares; None where every cell is 0 or 1
 
     @classmethod
     def count(
@@ -84,17 +89,30 @@ class PairCounts:
         modes: np.ndarray,
         strata: Strata,
     ) -> "PairCounts":
-        """`presence` is a 0/1 (stays, all codes) matrix, and `modes` gives the mode of each of its columns."""
+        """`presence` is (stays, all codes), from 0 to 1, and `modes` gives the mode of each of its columns."""
         place = np.full(presence.shape[1], -1, dtype=np.int32)
         place[codes] = np.arange(len(codes))
+        graded = presence.data.min(initial=1) < 1
 
         def block(rows: slice) -> tuple[np.ndarray, ...]:
             offsets = presence.indptr[rows.start : rows.stop + 1]
-            return offsets - offsets[0], presence.indices[offsets[0] : offsets[-1]], strata.of_stay[rows]
+            entries = slice(offsets[0], offsets[-1])
+            parts = offsets - offsets[0], presence.indices[entries], strata.of_stay[rows]
+            return (*parts, presence.data[entries]) if graded else parts
 
         held = workers.hold(_equal_work(presence.indptr), block)
-        pairs, singles = workers.sum(_count_block, held, place, len(codes), len(strata.recorded))
-        return cls(codes, modes[codes], pairs, singles, np.bincount(strata.of_stay), strata)
+        pairs, singles, *squares = workers.sum(_count_block, held, place, len(codes), len(strata.recorded))
+        return cls(codes, modes[codes], pairs, singles, np.bincount(strata.of_stay), strata, *squares)
+
+    @property
+    def _sums_of_squares(self) -> np.ndarray:
+        return self.singles.sum(axis=0) if self.squares is None else self.squares
+
+    @property
+    def variances(self) -> np.ndarray:
+        """Of each code over all the stays that record it, whatever their strata."""
+        n_stays = np.maximum(self.recorded_stays, 1)
+        return np.maximum(self._sums_of_squares / n_stays - (self.singles.sum(axis=0) / n_stays) ** 2, 0)
 
     @property
     def recorded_stays(self) -> np.ndarray:
@@ -106,7 +124,7 @@ class PairCounts:
         spread = (self.singles / np.sqrt(self.stays)[:, None]).astype(np.float32)
         matrix = np.dot(spread.T, spread)
         per_stay = 1 / self.strata.degrees_of_freedom(self.stays)
-        _subtract_from_counts(matrix, self.pairs, self.singles.sum(axis=0), self.modes, per_stay)
+        _subtract_from_counts(matrix, self.pairs, self._sums_of_squares, self.modes, per_stay)
         return matrix
 
 
@@ -119,12 +137,17 @@ def _equal_work(offsets: np.ndarray) -> list[slice]:
 
 def _count_block(
     block: tuple[np.ndarray, ...], place: np.ndarray, n_codes: int, n_strata: int
-) -> tuple[np.ndarray, np.ndarray]:
-    pairs = np.zeros(n_codes * (n_codes - 1) // 2, dtype=np.int32)
-    singles = np.zeros((n_strata, n_codes), dtype=np.int32)
-    offsets, codes, strata = block
-    _count(offsets, codes, strata, place, np.empty(n_codes, dtype=np.int64), pairs, singles)
-    return pairs, singles
+) -> tuple[np.ndarray, ...]:
+    offsets, codes, strata, *grades = block
+    kind = np.float64 if grades else np.int32
+    pairs, singles = np.zeros(n_codes * (n_codes - 1) // 2, kind), np.zeros((n_strata, n_codes), kind)
+    own = np.empty(n_codes, dtype=np.int64)
+    if not grades:
+        _count(offsets, codes, strata, place, own, None, None, pairs, singles)
+        return pairs, singles
+    _count(offsets, codes, strata, place, own, grades[0], np.empty(n_codes), pairs, singles)
+    counted = place[codes] >= 0
+    return pairs, singles, np.bincount(place[codes][counted], grades[0][counted].astype(float) ** 2, n_codes)
 
 
 @kernel
@@ -134,32 +157,43 @@ def _count(
     strata: np.ndarray,
     place: np.ndarray,
     own: np.ndarray,
+    grades: Any,
+    own_grades: Any,
     pairs: np.ndarray,
     singles: np.ndarray,
 ) -> None:
+    """`own` and `own_grades` are room for one stay. Without `grades`, it compiles to whole-number counting."""
     for stay in range(len(strata)):
         n = 0
         for entry in range(offsets[stay], offsets[stay + 1]):
             code = place[codes[entry]]
             if code < 0:
                 continue
-            singles[strata[stay], code] += 1
+            if grades is None:
+                singles[strata[stay], code] += 1
+            else:
+                singles[strata[stay], code] += grades[entry]
+                own_grades[n] = grades[entry]
             for earlier in range(n):
                 high, low = max(code, own[earlier]), min(code, own[earlier])
-                pairs[np.uint64((high * (high - 1) >> 1) + low)] += 1
+                pair = np.uint64((high * (high - 1) >> 1) + low)
+                if grades is None:
+                    pairs[pair] += 1
+                else:
+                    pairs[pair] += own_grades[n] * own_grades[earlier]
             own[n] = code
             n += 1
 
 
 @kernel
 def _subtract_from_counts(
-    chance: np.ndarray, pairs: np.ndarray, singles: np.ndarray, modes: np.ndarray, per_stay: np.ndarray
+    chance: np.ndarray, pairs: np.ndarray, squares: np.ndarray, modes: np.ndarray, per_stay: np.ndarray
 ) -> None:
     """Turn the counts that chance would give into covariances, in place."""
     entry = 0
-    for high in range(len(singles)):
+    for high in range(len(squares)):
         for low in range(high):
             value = (pairs[entry] - chance[high, low]) * per_stay[modes[high], modes[low]]
             chance[high, low] = chance[low, high] = value
             entry += 1
-        chance[high, high] = (singles[high] - chance[high, high]) * per_stay[modes[high], modes[high]]
+        chance[high, high] = (squares[high] - chance[high, high]) * per_stay[modes[high], modes[high]]

@@ -65,7 +65,7 @@ class Training:
 
     def matrix(self, cohort: Cohort) -> Cooccurrence:
         """What the general-purpose methods take: all codes side by side."""
-        return Cooccurrence.from_matrices(code_counts(cohort, self.vocabulary))
+        return FAMILIES["static"].baseline_tensor(cohort, self.vocabulary, [np.arange(len(self.vocabulary))])
 
     def tensor(self, cohort: Cohort) -> Any:
         """What the baselines take: the same stays, codes and window as our model."""

@@ -63,7 +63,7 @@ class StudyModel:
             )
         try:
             study = StudyRecord.model_validate(estimator.study_)
-            vocabulary = Vocabulary(**study.vocabulary)
+            vocabulary = Vocabulary.restore(study.vocabulary)
             model = cls(
                 estimator,
                 vocabulary,

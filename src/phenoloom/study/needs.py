@@ -62,7 +62,7 @@ def missing_inputs(model: StudyModel, cohort: Cohort) -> dict[str, str]:
         share = in_training.get(domain, _SHARE_IF_NOT_RECORDED)
         too_few = reached < MIN_RELATIVE_REACH * share * len(cohort)
         if domain in leaned_on and too_few and bdtr(reached, len(cohort), share) < MAX_CHANCE:
-            example = vocabulary.codes[leaned_on[domain][0]]
+            example = vocabulary.sources.codes[leaned_on[domain][0]]
             missing.setdefault(
                 domain,
                 f"{reached:,} of {len(cohort):,} stays have one of the model's codes, such as {example!r}",
@@ -78,10 +78,10 @@ def require_inputs(model: StudyModel, cohort: Cohort) -> Cohort:
     The cohort, in which an accepted domain is marked as missing rather than absent.
     """
     vocabulary = model.vocabulary
-    if (vocabulary.locate(cohort.codes) < 0).all():
+    if (vocabulary.sources.locate(cohort.codes) < 0).all():
         raise InputError(
             f"none of the model's {len(vocabulary):,} codes occurs in this data. It has codes such as "
-            f"{vocabulary.codes[0]!r} ({vocabulary.domains[0]}); map the data's codes to the model's first"
+            f"{vocabulary.sources.codes[0]!r} ({vocabulary.domains[0]}); map the data's codes to the model's first"
         )
     missing = missing_inputs(model, cohort)
     accepted = {name.casefold() for name in cohort.options.accept_missing}
@@ -108,5 +108,5 @@ def _stays_reached(model: StudyModel, cohort: Cohort) -> dict[str, int]:
     for bit, codes in enumerate(by_domain.values()):
         bits[codes] = 1 << bit
     starts = events.offsets[:-1][np.diff(events.offsets) > 0]
-    held = np.bitwise_or.reduceat(bits[model.vocabulary.locate(cohort.codes)][events.code], starts)
+    held = np.bitwise_or.reduceat(bits[model.vocabulary.sources.locate(cohort.codes)][events.code], starts)
     return {domain: int(np.count_nonzero(held & 1 << bit)) for bit, domain in enumerate(by_domain)}

@@ -42,8 +42,8 @@ def record_study(model: StudyModel, report: ReportData, training: Cohort) -> Non
 def transfer(model: StudyModel, cohort: Cohort) -> Transfer:
     """How the model's codes cover the cohort, and the figures of its own study."""
     recorded, used = model.record, used_codes(cohort)
-    positions = model.vocabulary.locate(used)
-    seen, unknown = np.isin(np.arange(len(model.vocabulary)), positions), positions < 0
+    positions = model.vocabulary.sources.locate(used)
+    seen, unknown = np.isin(model.vocabulary.slots, positions), positions < 0
     theirs, peaks = used.by_domain(), model.phenotypes.weights.max(axis=2)
     domains = [
         DomainCoverage(

@@ -114,5 +114,5 @@ def code_counts(cohort: Cohort, vocabulary: Vocabulary) -> sparse.csr_array:
 
 
 def presence(cohort: Cohort, vocabulary: Vocabulary) -> sparse.csr_array:
-    """(stays, codes), 1 where a stay has a code."""
-    return (code_counts(cohort, vocabulary) > 0).astype(float)
+    """(stays, codes), 1 where a stay has a code, and a measurement's grades."""
+    return code_counts(cohort, vocabulary).minimum(1).astype(float)

@@ -27,7 +27,8 @@ class Static(Family):
 
         matrices = tensors.to_matrices(cohort, vocabulary)
         missing = np.column_stack([cohort.unsent(domain) for domain in matrices])
-        return Cooccurrence.from_matrices(*matrices.values(), missing=missing)
+        graded = [vocabulary.graded[codes].any() for codes in vocabulary.by_domain().values()]
+        return Cooccurrence.from_matrices(*matrices.values(), missing=missing, graded=graded)
 
     def estimator(self, settings: Settings) -> Any:
         from phenoloom import static
@@ -85,7 +86,11 @@ class Static(Family):
         from phenoloom.core.cooccurrence import Cooccurrence
 
         counts = code_counts(cohort, vocabulary)
-        return Cooccurrence.from_matrices(*(counts[:, codes] for codes in modes))
+        matrices = [counts[:, codes] for codes in modes]
+        # Beside grades, a count above 1 could not be told from them.
+        graded = [vocabulary.graded[codes].any() for codes in modes]
+        matrices = [each.minimum(1) if flag else each for each, flag in zip(matrices, graded, strict=True)]
+        return Cooccurrence.from_matrices(*matrices, graded=graded)
 
     def n_cells(self, X: Any) -> int:
         return X.nnz
