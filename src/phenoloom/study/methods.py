@@ -24,7 +24,7 @@ from phenoloom.prepare import tensors
 from phenoloom.static.base import TensorModel
 from phenoloom.study.cross_validate import reference_risk
 from phenoloom.study.families import FAMILIES
-from phenoloom.study.families.base import Family, code_counts
+from phenoloom.study.families.base import Family
 from phenoloom.study.fit import fit_model
 
 _CARE = DRUG_DOMAINS | {"infusion", "procedure", "procedures", "treatment", "treatments"}
