@@ -46,8 +46,7 @@ class Associations:
     @classmethod
     def of(cls, counts: PairCounts, n_people: int) -> "Associations":
         n_stays = np.maximum(counts.recorded_stays, 1)
-        rates = counts.singles.sum(axis=0) / n_stays
-        scale = (rates * (1 - rates) + PRIOR_STAYS / n_stays + VARIANCE_FLOOR) ** -0.5
+        scale = (counts.variances + PRIOR_STAYS / n_stays + VARIANCE_FLOOR) ** -0.5
         pairs = counts.covariances()
         pairs *= scale.astype(np.float32)
         pairs *= scale.astype(np.float32)[:, None]

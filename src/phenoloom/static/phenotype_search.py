@@ -59,7 +59,8 @@ class PhenotypeSearch:
         modes, stays = np.repeat(np.arange(len(sizes)), sizes), np.zeros(sum(sizes), dtype=np.int64)
         np.add.at(stays, self.presence.indices, 1)
         recorded = np.full(len(sizes), len(X)) - (0 if X.missing is None else X.missing.sum(axis=0))
-        self.frequencies = stays / np.maximum(recorded, 1)[modes]
+        totals = np.bincount(self.presence.indices, self.presence.data, len(stays)) if X.graded else stays
+        self.frequencies = totals / np.maximum(recorded, 1)[modes]
 
         most = np.clip(2 * len(known.listed) * settings.phenotype_size, MIN_COUNTED_CODES, MAX_COUNTED_CODES)
         by_frequency = np.argsort(-stays, kind="stable")[: np.count_nonzero(stays)]

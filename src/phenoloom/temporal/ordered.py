@@ -101,8 +101,19 @@ class OrderedSWoTTeD(SWoTTeD):
             n_jobs=n_jobs,
         )
 
-    def fit(self, X: Any, y: Any = None, mask: Any = None, groups: Any = None, sites: Any = None) -> Self:
-        """As `SWoTTeD.fit`. `sites` names each stay's hospital, so that bundles leave out hospitals' habits."""
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        mask: Any = None,
+        groups: Any = None,
+        sites: Any = None,
+        unsent: Any = None,
+    ) -> Self:
+        """As `SWoTTeD.fit`. `sites` names each stay's hospital, so that bundles leave out hospitals' habits.
+
+        `unsent` is the number of codes in each domain, and a (stays, domains) mask of what was not recorded.
+        """
         X, y = self._begin(X, y, mask, groups)
         rng = self._generator()
         self._require("phenotype_size", at_least=2, whole=True)
@@ -116,14 +127,14 @@ class OrderedSWoTTeD(SWoTTeD):
             pairs, patterns = self._chosen_by_outcome(X, y, patterns, rng)
         ordered = np.concatenate([pairs, patterns])[: self.n_components]
         self.candidates = np.concatenate([pairs, candidates])
-        self._complete(ordered, len(pairs), X, y, rng, groups=groups, sites=sites)
+        self._complete(ordered, len(pairs), X, y, rng, groups=groups, sites=sites, unsent=unsent)
         self.forecaster_ = list(learn_forecaster(X, ordered.sum(axis=(0, 2)) > 0, rng))
         return self
 
     def drop_orders(self, phenotypes: np.ndarray, X: Any, y: Any = None, **inputs: Any) -> None:
         """Give the places of these patterns (a mask) to bundles, and learn those and the risks again.
 
-        `inputs` are `groups` and `sites`, as in `fit`.
+        `inputs` are `groups`, `sites` and `unsent`, as in `fit`.
         """
         kept = self.ordered_ & ~phenotypes
         X, n_pairs = self._checked(X), int(self.from_outcome_[kept].sum())
@@ -178,7 +189,13 @@ class OrderedSWoTTeD(SWoTTeD):
         return telling_pairs(X, y, memberships, self._layout(), places), patterns[order]
 
     def _bundles(
-        self, X: Sequences, y: np.ndarray | None, ordered: np.ndarray, rng: np.random.Generator, **inputs: Any
+        self,
+        X: Sequences,
+        y: np.ndarray | None,
+        ordered: np.ndarray,
+        rng: np.random.Generator,
+        unsent: Any = None,
+        **inputs: Any,
     ) -> np.ndarray:
         """(places left, codes), each with a largest weight of 1."""
         from phenoloom.static import SupervisedCP
@@ -189,7 +206,8 @@ class OrderedSWoTTeD(SWoTTeD):
         members, held = (
             sparse.csr_array(part) for part in (self._matches(X, ordered) > 0, ordered.any(axis=2))
         )
-        left = (_presence(X) + _untimed(X) > 0) > members @ held
+        shares = _shares(X)
+        left = sparse.csr_array(shares * ((shares > 0) > members @ held))
         if not left.nnz:
             return bundles
         model = SupervisedCP(
@@ -199,7 +217,7 @@ class OrderedSWoTTeD(SWoTTeD):
             random_state=int(rng.integers(2**31)),
             n_jobs=self.n_jobs,
         )
-        (weights,) = model.fit(Cooccurrence.from_matrices(left.astype(np.float32)), y, **inputs).components_
+        weights = np.hstack(model.fit(_by_domain(left, X, unsent), y, **inputs).components_)
         return np.divide(weights, weights.max(axis=1, keepdims=True), out=bundles, where=weights > 0)
 
     def forecast(self, X: Any, mask: Any = None) -> np.ndarray:
@@ -232,7 +250,7 @@ class OrderedSWoTTeD(SWoTTeD):
 
     def _memberships(self, X: Sequences) -> np.ndarray:
         bundles = sparse.csr_array(self._code_weights() * ~self.ordered_[:, None])
-        memberships = ((_presence(X) + _untimed(X)).sign() @ bundles.T).toarray()
+        memberships = (_shares(X) @ bundles.T).toarray()
         memberships[:, self.ordered_] = self._matches(X, self.components_[self.ordered_])
         return memberships
 
@@ -265,6 +283,21 @@ def _presence(X: Sequences) -> sparse.csr_array:
 def _untimed(X: Sequences) -> sparse.csr_array:
     return (
         sparse.csr_array((len(X), X.n_codes), dtype=np.float32) if X.untimed is None else _presence(X.untimed)
+    )
+
+
+def _shares(X: Sequences) -> sparse.csr_array:
+    """(stays, codes): 1 for each code of a stay, and its measurements' grades, as a static model sees them."""
+    codes = (_presence(X) + _untimed(X)).sign()
+    return codes if X.graded is None else sparse.csr_array(codes * ~X.graded) + X.last_grades()
+
+
+def _by_domain(shares: sparse.csr_array, X: Sequences, unsent: Any) -> Cooccurrence:
+    sizes, missing = unsent or ([X.n_codes], None)
+    domains = np.split(np.arange(X.n_codes), np.cumsum(sizes)[:-1])
+    graded = None if X.graded is None else [X.graded[codes].any() for codes in domains]
+    return Cooccurrence.from_matrices(
+        *(shares[:, codes] for codes in domains), missing=missing, graded=graded
     )
 
 

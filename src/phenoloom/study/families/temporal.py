@@ -40,7 +40,12 @@ class Temporal(Family):
         return OrderedSWoTTeD(**settings.estimator_parameters())
 
     def fit_inputs(self, cohort: Cohort, vocabulary: Vocabulary, settings: Settings) -> dict[str, Any]:
-        return {"sites": cohort.sites}
+        domains = vocabulary.by_domain()
+        missing = np.column_stack([cohort.unsent(domain) for domain in domains])
+        return {
+            "sites": cohort.sites,
+            "unsent": (list(map(len, domains.values())), missing) if missing.any() else None,
+        }
 
     def trial_estimator(self, settings: Settings) -> Any:
         from phenoloom.temporal import SWoTTeD
