@@ -41,9 +41,8 @@ def confirm_orders(model: StudyModel, cohort: Cohort, refits: Sequence[Refit]) -
     estimator.order_evidence_ = evidence + [None] * (len(passed) - len(evidence))
     if changed := bool((failed := estimator.ordered_ & ~passed).any()):
         outcome = outcome_of(cohort).target if model.predicts else None
-        estimator.drop_orders(
-            failed, model.tensor(cohort), outcome, groups=cohort.patients, sites=cohort.sites
-        )
+        inputs = model.family.fit_inputs(cohort, model.vocabulary, model.settings)
+        estimator.drop_orders(failed, model.tensor(cohort), outcome, groups=cohort.patients, **inputs)
     return changed
 
 
