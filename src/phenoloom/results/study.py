@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from phenoloom.results.base import Interval, Number, Real, Record
+from phenoloom.results.base import Estimate, Interval, Number, Real, Record
 from phenoloom.results.performance import CellScores, Performance, Terms
 from phenoloom.results.phenotypes import Beside, Phenotype, QualityFlags
 
@@ -15,6 +15,7 @@ Design = Literal["folds", "split", "external"]
 
 class Exclusion(Record):
     rules: list[str]
+    reasons: list[str] = Field(default_factory=list)  # as in "893 ended before 24 hours"
     left_out: int | None
 
 
@@ -40,6 +41,13 @@ class CohortSummary(Record):
     rows: Rows | None = None
     notes: list[tuple[str, int | None]] = Field(default_factory=list)
     codes: dict[str, int]  # by domain
+    age: tuple[float, float, float] | None = None  # the median, and the lower and upper quartiles
+    female: Number = None
+    sites: int | None = None
+    noun: Literal["stays", "people"] = "stays"
+    window: str | None = None  # ends "the events of", such as "the first 24 hours"
+    outcome: str | None = None  # such as "death in hospital"
+    retrospective: bool | None = None  # the window reaches up to the outcome
 
 
 class Rules(Record):
@@ -84,6 +92,7 @@ class Transfer(Record):
     codes_seen: int
     row_share: Number
     holds_training_stays: bool
+    odds_ratios: list[Estimate | None] = Field(default_factory=list)  # in its own study
 
 
 class PaperBand(Record):
