@@ -17,6 +17,17 @@ class Stage:
     rule: str
     stays: int
     patients: int
+    failure: str = ""  # what is true of those left out, after their number: "ended before 24 hours"
+
+
+@dataclass(frozen=True)
+class Design:
+    """The words in which a report speaks of a study."""
+
+    noun: str = "stays"  # or "people"
+    window: str = ""  # as in "the events of the first 24 hours"
+    outcome: str | None = None  # where the option's own text would not do
+    retrospective: bool = False  # the window may hold the outcome, or what follows it
 
 
 @dataclass(frozen=True)
@@ -35,6 +46,7 @@ class Flow:
     unread: dict[str, str] = field(default_factory=dict)
     row_types: dict[str, int] = field(default_factory=dict)
     cleaned: dict[str, int] = field(default_factory=dict)
+    matched: dict[str, dict[str, int]] = field(default_factory=dict)  # each pattern's labels; terminal alone
     # What the data says against the design. A fault stops a study, and a caution is shown with its result.
     faults: tuple[str, ...] = ()
     cautions: tuple[str, ...] = ()
@@ -94,6 +106,7 @@ class Cohort:
     true_rate: float | None = None  # the outcome's rate before sampling, if stays were sampled by outcome
     unsent_by_domain: dict[str, np.ndarray] = field(default_factory=dict)  # see `unsent`
     covariates: pa.Table | None = None
+    design: Design = Design()
 
     def __len__(self) -> int:
         return self.stays.num_rows

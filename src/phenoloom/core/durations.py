@@ -29,3 +29,12 @@ def duration(text: str, option: str) -> int:
     if not 0 < length <= 1000 * YEAR:
         raise InputError(f"{option} takes a length of time such as 30min, 6h, 2d, 4w or 1y, not {text!r}")
     return length
+
+
+def in_words(text: str) -> str:
+    """A valid duration as a sentence has it: "24 hours" for "24h"."""
+    number = re.match(r"[\d.]*", text.strip())
+    count = float(number[0] or 1) if number else 1.0
+    unit = duration(text.strip().lstrip("0123456789."), "a duration")
+    name = max((name for name, length in _UNITS.items() if length == unit), key=len)
+    return f"{count:g} {name}{'s' * (count != 1)}"

@@ -45,6 +45,7 @@ class FittedPreparation:
     group: Mapping[str, str] = field(default_factory=dict)  # domain -> the rule that was applied
     code_map: Mapping[str, str] = field(default_factory=dict)  # "domain/code" -> its group
     code_systems: Mapping[str, str] = field(default_factory=dict)  # domain -> the ICD systems of its codes
+    measured: bool = False  # some rows had values; a model fitted without any leaves them aside
 
 
 @dataclass(frozen=True)

@@ -9,19 +9,24 @@ import pyarrow as pa
 from phenoloom.config.presets import find_preset
 from phenoloom.core.cohort import Cohort, Flow
 from phenoloom.core.errors import InputError, OutcomeAbsent
-from phenoloom.core.options import DataOptions, FittedPreparation
+from phenoloom.core.options import FittedPreparation
 from phenoloom.core.records import NO_TIME, Records
 from phenoloom.prepare import design_checks as checks
-from phenoloom.prepare.columns import flags, times
+from phenoloom.prepare.by_code import in_window, with_index
+from phenoloom.prepare.columns import flags, put, times
+from phenoloom.prepare.covariates import covariates_of
 from phenoloom.prepare.criteria import criteria_of, select, tied_for_first
-from phenoloom.prepare.grouping import Grouping, group_codes, supplementary
+from phenoloom.prepare.design import design_of
+from phenoloom.prepare.follow_up import follow_up_unit, with_follow_up
+from phenoloom.prepare.grouping import group_codes, supplementary
 from phenoloom.prepare.holders import Holders
-from phenoloom.prepare.patterns import matches, raw_matches, with_declared_timing
+from phenoloom.prepare.named_codes import NamedCodes
+from phenoloom.prepare.patterns import with_declared_timing
 from phenoloom.prepare.people import final_sides, sexes
-from phenoloom.prepare.placement import COUNTED_AGAIN, Placed, Placer
-from phenoloom.prepare.plan import Plan
+from phenoloom.prepare.placement import COUNTED_AGAIN, Placer
+from phenoloom.prepare.plan import Plan, fit_to_records
 from phenoloom.prepare.spans import mentions_of_death
-from phenoloom.prepare.stays import Stays, find_stays
+from phenoloom.prepare.stays import Stays, find_stays, source_stays
 from phenoloom.prepare.steps import check_steps, ordered_events, step_bounds
 
 # A site sends no records of a domain if chance would so rarely leave all of its stays without any.
@@ -30,11 +35,20 @@ MAX_CHANCE_OF_NO_RECORDS = 0.05
 
 def assemble(records: Records, plan: Plan) -> Cohort:
     """Empties `records.batches`, to free them."""
+    plan = fit_to_records(plan, records)
     given = plan.options
     _check_clock(records, plan)
     records = with_declared_timing(records, given)
-    stays, closes = find_stays(records, plan), bool(records.index and records.index.closes)
-    selection = select(stays, records, plan, criteria_of(plan, records))
+    stays = source_stays(records, plan)
+    holders = Holders(records, stays.patient_of_subject, given.min_patients)
+    counts = np.zeros(len(records.codes), dtype=np.int64)
+    for rows in records.batches:
+        counts += np.bincount(rows.code, minlength=len(counts))
+    named = NamedCodes(records, given, counts, holders)
+    records = with_index(records, named.marked.get("--index-code"), stays, plan)
+    stays = with_follow_up(find_stays(stays, records, plan), records, plan, named.marked.get("--outcome"))
+    closes = bool(records.index and records.index.closes)
+    selection = select(stays, records, plan, criteria_of(plan, records, named.marked))
     kept = selection.failed == 0
     table, notes = stays.table.filter(kept), records.notes + stays.notes
     if plan.options.outcome and table["outcome"].null_count == len(table):
@@ -44,37 +58,34 @@ def assemble(records: Records, plan: Plan) -> Cohort:
             tied_for_first(stays)[kept].sum()
         )
     bounds = step_bounds(table, plan, closes)
+    covariates = covariates_of(stays, kept, records, plan)
+    if given.treatment:
+        table = put(
+            table, treated=pa.array(in_window(named.marked["--treatment"], stays, records, plan)[kept])
+        )
+    measured = (
+        given.learnt.measured if given.settled else any(rows.value is not None for rows in records.batches)
+    )
 
     # These checks need the rows outside the window too.
-    reasons = _codes_to_drop(records, stays, plan)
+    reasons = _codes_to_drop(records, stays, plan, named)
     faults: list[str] = []
     cautions: list[str] = []
     if prospective := plan.predicting and bool(plan.observe or closes):
         # Nothing after the window may decide whether a saved model scores a stay.
         (cautions if plan.settled else faults).extend(checks.adrift_windows(records, stays, kept, plan))
     if prospective and plan.endpoint:
-        unwanted = np.any([*reasons.values(), raw_matches(given.drop_codes or "", records.codes)], axis=0)
+        unwanted = np.any(list(reasons.values()), axis=0)
         faults += checks.billed_codes(records, stays, unwanted, plan)
 
-    holders = Holders(records, stays.patient_of_subject, given.min_patients)
-    placer = Placer(records, stays, selection, plan, reasons)
-    counts, pieces = np.zeros(len(records.codes), dtype=np.int64), []
+    placer, pieces = Placer(records, stays, selection, plan, reasons), []
     while records.batches:
-        rows = records.batches.pop()
-        counts += np.bincount(rows.code, minlength=len(counts))
-        pieces.append(placer.place(rows))
+        pieces.append(placer.place(records.batches.pop()))
     dropped = records.dropped + placer.dropped
-
-    def grouped() -> Grouping:
-        n_kept = sum((np.bincount(piece.code, minlength=len(counts)) for piece in pieces), 0 * counts)
-        if not n_kept.any():
-            raise InputError(_why_empty(dropped, plan))
-        return group_codes(records, given, n_kept, counts, holders)
-
-    grouping = grouped()
-    if given.drop_codes:
-        dropped["a code in --drop-codes"] = _drop_named(pieces, records, grouping, given)
-        grouping = grouped()
+    n_kept = sum((np.bincount(piece.code, minlength=len(counts)) for piece in pieces), 0 * counts)
+    if not n_kept.any():
+        raise InputError(_why_empty(dropped, plan))
+    grouping = group_codes(records, given, n_kept, counts, holders)
     events, steps = ordered_events(pieces, grouping.position, bounds, plan)
     check_steps(steps, table)
 
@@ -83,7 +94,10 @@ def assemble(records: Records, plan: Plan) -> Cohort:
         domains=grouping.parts,
         unit=stays.unit,
         wild_gap=stays.wild_gap,
-        fitted=FittedPreparation(plan.predicting, grouping.rules, grouping.code_map, grouping.systems),
+        follow_up=given.follow_up and f"{given.follow_up_column}:{follow_up_unit(plan)}",
+        fitted=FittedPreparation(
+            plan.predicting, grouping.rules, grouping.code_map, grouping.systems, measured
+        ),
         # The labels' times are the windows, also when the outcome is left aside.
         index_time=plan.options.outcome if closes and records.outcomes is records.index else given.index_time,
     )
@@ -100,9 +114,11 @@ def assemble(records: Records, plan: Plan) -> Cohort:
         unread=records.unread,
         row_types=_by_size(records.row_types),
         cleaned=_by_size(records.cleaned),
+        matched=named.examples,
     )
     cohort = Cohort(_public(table, steps, plan), events, grouping.codes, flow, options, selection.true_rate)
-    cohort = replace(cohort, unsent_by_domain=_unsent(cohort))
+    design = design_of(table, stays.unit, records, plan)
+    cohort = replace(cohort, unsent_by_domain=_unsent(cohort), covariates=covariates, design=design)
     notes.update(_notes(cohort, table, plan, closes))
     if prospective:
         faults += checks.empty_windows(cohort) if plan.endpoint else []
@@ -123,25 +139,13 @@ def assemble(records: Records, plan: Plan) -> Cohort:
     return replace(cohort, flow=flow)
 
 
-def _drop_named(pieces: list[Placed], records: Records, grouping: Grouping, given: DataOptions) -> int:
-    """Take the rows of `--drop-codes` out of `pieces`, and count them. It may name a code or its group."""
-    pattern, codes = given.drop_codes or "", grouping.codes
-    of_groups = matches(pattern, zip(codes.domains, codes.codes, codes.labels, strict=True))
-    named = raw_matches(pattern, records.codes) | np.append(of_groups, False)[grouping.position]
-    if not named.any() and not given.settled:
-        raise InputError(f"--drop-codes: no code fits {pattern!r}; write DOMAIN:* for a whole domain")
-    before = sum(len(piece.code) for piece in pieces)
-    for i, piece in enumerate(pieces):
-        pieces[i] = piece.take(~named[piece.code])
-    return before - sum(len(piece.code) for piece in pieces)
-
-
 def _check_clock(records: Records, plan: Plan) -> None:
-    if records.clock is not None and not records.index:
+    indexed = records.index or plan.options.index_code
+    if records.clock is not None and not indexed:
         return
     if any(rows.time is not None and (rows.time != NO_TIME).any() for rows in records.batches):
         return
-    if plan.observe or records.index:
+    if plan.observe or indexed:
         raise InputError(
             "the events have no times, so there is no telling which came within the window; name a time "
             "column with --columns time=NAME or, if all of them came before the outcome, give --observe stay"
@@ -158,7 +162,7 @@ def _check_clock(records: Records, plan: Plan) -> None:
             before += len(rows.code)
 
 
-def _codes_to_drop(records: Records, stays: Stays, plan: Plan) -> dict[str, np.ndarray]:
+def _codes_to_drop(records: Records, stays: Stays, plan: Plan, named: NamedCodes) -> dict[str, np.ndarray]:
     reasons = {
         "a domain that is not used": np.array([raw.part not in records.parts for raw in records.codes])
     }
@@ -168,6 +172,9 @@ def _codes_to_drop(records: Records, stays: Stays, plan: Plan) -> dict[str, np.n
         )
     if find_preset(plan.options.preset).drops_v_and_e_codes:
         reasons["a V or E code"] = supplementary(records.codes)
+    for option in ("--treatment", "--drop-codes"):
+        if option in named.marked:
+            reasons[f"a code in {option}"] = named.marked[option]
     return reasons
 
 
@@ -197,6 +204,13 @@ def _public(table: pa.Table, steps: np.ndarray, plan: Plan) -> pa.Table:
         "site": table["site"],
         "split": final_sides(table["split"]),
     }
+    if plan.options.timed:  # with no outcome, as when a saved model scores new stays, all are unknown
+        known = ~np.isnan(np.asarray(columns["outcome"]))
+        found = "follow_up" in table.column_names
+        columns["follow_up"] = np.where(known, table["follow_up"].to_numpy() if found else np.nan, np.nan)
+        columns["competing"] = table["competing"] if found else np.zeros(len(table), dtype=bool)
+    if plan.options.treatment:
+        columns["treated"] = table["treated"]
     return pa.table(columns).combine_chunks()
 
 
@@ -204,6 +218,8 @@ def _notes(cohort: Cohort, table: pa.Table, plan: Plan, closes: bool) -> dict[st
     notes = {"no events": int((np.diff(cohort.events.offsets) == 0).sum())}
     if plan.options.outcome:
         notes["outcome unknown: not used as a label"] = int(np.isnan(cohort.outcome).sum())
+    if "competing" in cohort.stays.column_names:
+        notes["died before the outcome: a competing risk"] = int(flags(cohort.stays["competing"]).sum())
     if plan.predicting and plan.observe and not closes:
         silent = (
             flags(table["end"].is_null())

@@ -1,8 +1,7 @@
 """The criteria that decide which stays are studied. Each has its line in the cohort flow."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -10,10 +9,13 @@ import pyarrow.compute as pc
 
 from phenoloom.config.presets import find_preset
 from phenoloom.core.cohort import Stage
+from phenoloom.core.durations import in_words
 from phenoloom.core.errors import InputError
 from phenoloom.core.records import NO_TIME, Records
+from phenoloom.prepare.by_code import in_window
 from phenoloom.prepare.columns import flags, times
-from phenoloom.prepare.placement import Placed, Placer, Selection
+from phenoloom.prepare.design import quoted
+from phenoloom.prepare.placement import Selection
 from phenoloom.prepare.plan import Plan
 from phenoloom.prepare.stays import Stays
 
@@ -27,13 +29,9 @@ class Candidates:
     plan: Plan
     kept: np.ndarray
 
-    @cached_property
-    def events(self) -> Placed:
-        """The rows in the window of every stay, by position in `stays`. They are placed on first use."""
-        placer = Placer(
-            self.records, self.stays, Selection((), np.zeros(len(self.stays), np.int8)), self.plan, {}
-        )
-        return Placed.joined([placer.place(rows) for rows in self.records.batches])
+    def having(self, marked: np.ndarray) -> np.ndarray:
+        """Whether each stay has one of the marked codes in its window."""
+        return in_window(marked, self.stays, self.records, self.plan)
 
     @property
     def outcome(self) -> np.ndarray:
@@ -50,56 +48,100 @@ class Candidates:
 
 @dataclass(frozen=True)
 class Criterion:
-    """A rule for inclusion. `rule` is its line in the cohort flow.
+    """A rule for inclusion. `rule` is true of those who are kept, and `failure` of those who are not.
 
     `passes` marks the stays that meet it, or returns None if it does not apply to this data.
     """
 
     rule: str
+    failure: str
     passes: Callable[[Candidates], np.ndarray | None]
     hint: str = ""  # ends the error, if no stay passes
     samples_by_outcome: bool = False
 
 
-def criteria_of(plan: Plan, records: Records) -> Iterator[Criterion]:
-    """The criteria that the options ask for, in the order in which they apply."""
+def criteria_of(plan: Plan, records: Records, named: Mapping[str, np.ndarray]) -> Iterator[Criterion]:
+    """The criteria that the options ask for, in order. `named` marks the codes of each option's pattern."""
     options, closes = plan.options, bool(records.index and records.index.closes)
     youngest, oldest, shortest, longest = options.min_age, options.max_age, plan.min_stay, plan.max_stay
+    if options.index_code:  # first, since ages and windows are those at the index
+        codes = f"code matching {quoted(options.index_code)}"
+        yield Criterion(f"has a {codes}", f"never had a {codes}", _indexed)
     if options.first_stay:  # stays are in time order within each patient
-        yield Criterion("the patient's first stay", lambda c: np.diff(c.stays.patient, prepend=-1) != 0)
+        yield Criterion(
+            "the patient's first stay",
+            "were not the patient's first stay",
+            lambda c: np.diff(c.stays.patient, prepend=-1) != 0,
+        )
     if options.sites:
-        yield Criterion("at a chosen site", lambda c: _at(c.column("site", "--sites"), options.sites, True))
+        yield Criterion(
+            "at a chosen site",
+            "were at another site",
+            lambda c: _at(c.column("site", "--sites"), options.sites, True),
+        )
     if sites := options.exclude_sites:
         yield Criterion(
             "not at an excluded site",
+            "were at an excluded site",
             lambda c: ~_at(c.column("site", "--exclude-sites"), sites, not plan.settled),
         )
     if youngest is not None:
         yield Criterion(
-            f"aged {youngest:g} or more", lambda c: c.column("age", "--min-age").to_numpy() >= youngest
+            f"aged {youngest:g} or more",
+            f"were under {youngest:g} or of unknown age",
+            lambda c: c.column("age", "--min-age").to_numpy() >= youngest,
         )
     if oldest is not None:
         yield Criterion(
-            f"aged {oldest:g} or less", lambda c: c.column("age", "--max-age").to_numpy() <= oldest
+            f"aged {oldest:g} or less",
+            f"were over {oldest:g} or of unknown age",
+            lambda c: c.column("age", "--max-age").to_numpy() <= oldest,
         )
-    if options.index_time or records.index:
-        yield Criterion("has an index time", lambda c: flags(c.stays.table["index"].is_valid()))
+    if (options.index_time or records.index) and not options.index_code:
+        yield Criterion("has an index time", "had no index time", _indexed)
     if shortest:
         yield Criterion(
-            f"lasted {options.min_stay} or more", lambda c: _length(c, "--min-stay") + 1 >= shortest
+            f"lasted {options.min_stay} or more",
+            f"lasted under {in_words(str(options.min_stay))}",
+            lambda c: _length(c, "--min-stay") + 1 >= shortest,
         )
     if longest:
-        yield Criterion(f"lasted {options.max_stay} or less", lambda c: _length(c, "--max-stay") <= longest)
+        yield Criterion(
+            f"lasted {options.max_stay} or less",
+            f"lasted over {in_words(str(options.max_stay))}",
+            lambda c: _length(c, "--max-stay") <= longest,
+        )
     if plan.predicting and (closes or plan.observe):
         yield Criterion(
             f"still there at {'the prediction time' if closes else options.observe}",
+            f"ended before {'the prediction time' if closes else in_words(str(options.observe))}",
             lambda c: _still_there(c.stays.table, None if closes else plan.observe),
             hint="; give a shorter --observe, or --observe stay",
         )
+    if options.with_code:
+        codes = f"code matching {quoted(options.with_code)} in the window"
+        yield Criterion(
+            f"has a {codes}",
+            f"had no {codes}",
+            lambda c: c.having(named["--with-code"]),
+            hint=". A code counts only if it was known when the window closed, which a code of discharge is not",
+        )
+    if options.without_code:
+        codes = f"code matching {quoted(options.without_code)} in the window"
+        yield Criterion(f"has no {codes}", f"had a {codes}", lambda c: ~c.having(named["--without-code"]))
     if find_preset(options.preset).balanced and options.outcome:
-        yield Criterion("outcome known", lambda c: ~np.isnan(c.outcome))
-        yield Criterion("one stay a patient: the one with the outcome, or else the first", _one_each)
-        yield Criterion("all with the outcome, and as many without", _balanced, samples_by_outcome=True)
+        yield Criterion("outcome known", "had no known outcome", lambda c: ~np.isnan(c.outcome))
+        yield Criterion(
+            "one stay a patient: the one with the outcome, or else the first",
+            "were further stays of a patient",
+            _one_each,
+        )
+        yield Criterion(
+            "all with the outcome, and as many without",
+            "were not drawn as controls",
+            _balanced,
+            samples_by_outcome=True,
+        )
 
 
 def select(stays: Stays, records: Records, plan: Plan, criteria: Iterable[Criterion]) -> Selection:
@@ -107,7 +149,7 @@ def select(stays: Stays, records: Records, plan: Plan, criteria: Iterable[Criter
     candidates = Candidates(stays, records, plan, np.ones(len(stays), dtype=bool))
     failed, true_rate = np.zeros(len(stays), dtype=np.int8), None
     stages: list[Stage] = []
-    for criterion in (Criterion("in the data", lambda c: c.kept), *criteria):
+    for criterion in (Criterion("in the data", "", lambda c: c.kept), *criteria):
         if criterion.samples_by_outcome:
             true_rate = float(candidates.outcome[candidates.kept].mean())
         if (passes := criterion.passes(candidates)) is None:
@@ -117,7 +159,8 @@ def select(stays: Stays, records: Records, plan: Plan, criteria: Iterable[Criter
         if not len(patients := stays.patient[candidates.kept]):
             why = stages and f"none of {stages[-1].stays:,} stays passes the rule '{criterion.rule}'"
             raise InputError(f"the cohort is empty: {why or 'there are no stays'}{criterion.hint}")
-        stages.append(Stage(criterion.rule, len(patients), int(np.count_nonzero(np.bincount(patients)))))
+        n_patients = int(np.count_nonzero(np.bincount(patients)))
+        stages.append(Stage(criterion.rule, len(patients), n_patients, criterion.failure))
     return Selection(tuple(stages), failed, true_rate)
 
 
@@ -126,6 +169,10 @@ def tied_for_first(stays: Stays) -> np.ndarray:
     order, start = stays.table["order"].fill_null(0).to_numpy(), times(stays.table, "start")
     same = (np.diff(stays.patient) == 0) & (order[1:] == order[:-1]) & (start[1:] == start[:-1])
     return (np.diff(stays.patient, prepend=-1) != 0) & np.append(same, False)
+
+
+def _indexed(candidates: Candidates) -> np.ndarray:
+    return flags(candidates.stays.table["index"].is_valid())
 
 
 def _at(site: pa.ChunkedArray, sites: tuple[str, ...], check: bool) -> np.ndarray:
@@ -147,7 +194,10 @@ def _still_there(table: pa.Table, window: int | None) -> np.ndarray | None:
     """With no `window`, each stay's closes at its index time."""
     end = times(table, "end")
     close = times(table, "start") + window if window else times(table, "index")
-    return (end == NO_TIME) | (end >= close) if (end != NO_TIME).any() else None
+    there = (end == NO_TIME) | (end >= close)
+    if "follow_up" in table.column_names and (lost := table["follow_up"].to_numpy() < 0).any():
+        return there & ~lost
+    return there if (end != NO_TIME).any() else None
 
 
 def _one_each(candidates: Candidates) -> np.ndarray:

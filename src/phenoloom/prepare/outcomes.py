@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from phenoloom.core.errors import InputError, OutcomeAbsent
 from phenoloom.core.records import NEVER, NO_TIME, LabelTable, Records
-from phenoloom.prepare.columns import both_ids, flags, look_up, pick, positions, put, times, with_nulls
+from phenoloom.prepare.columns import TYPES, both_ids, flags, look_up, pick, positions, put, times, with_nulls
 from phenoloom.prepare.people import with_sides
 from phenoloom.prepare.plan import Plan
 from phenoloom.prepare.spans import death_codes
@@ -19,7 +19,7 @@ def coded_deaths(table: pa.Table, stay_of_subject: np.ndarray, records: Records,
     endpoint = plan.endpoint
     if not endpoint or records.outcomes or "outcome" in records.subjects.column_names:
         return table
-    if not endpoint.is_death and endpoint.kind != "readmission":
+    if not endpoint.is_death and not endpoint.competes_with_death:
         return table
     of_death, died = death_codes(records.codes), np.zeros(len(records.subjects), dtype=bool)
     if not of_death.any() and endpoint.is_death:
@@ -52,7 +52,7 @@ def own_outcome(
     An outcome is 0 only where the source could have recorded a 1.
     """
     endpoint = plan.endpoint
-    if not endpoint or endpoint.kind == "recorded":
+    if not endpoint or not endpoint.limit:  # where `follow_up` finds the outcome, this one is death
         of_stays = records.stays is not None and "outcome" in records.stays.column_names
         if records.patients is None or of_stays or table["outcome"].null_count < len(table):
             return table
@@ -90,7 +90,9 @@ def _readmitted(
             "the data has one record a patient, so it cannot show a readmission; "
             "name the stays with --columns stay_id=NAME or --columns admit_time=NAME"
         )
-    following = times(table, "next_start") if records.clock == "stay" else _next_starts(patient, start, last)
+    following = (
+        times(table, "next_start") if records.clock == "stay" else first_after(patient, start, patient, last)
+    )
     again = (following != NO_TIME) & (following <= last + limit)
     died = flags(pc.equal(table["outcome"], 1))
     if records.stays is None:  # an event table may repeat a patient's death on the rows of every stay
@@ -112,14 +114,14 @@ def _readmitted(
     return np.where(unknown, np.nan, again)
 
 
-def _next_starts(patient: np.ndarray, start: np.ndarray, last: np.ndarray) -> np.ndarray:
-    """When the patient's first stay after the end of each stay begins, or `NEVER`."""
-    ranks = np.unique(start)
-    keys = patient.astype(np.int64) * (len(ranks) + 1) + np.searchsorted(ranks, start)
+def first_after(owner: np.ndarray, time: np.ndarray, asker: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """For each asker, the first of its own times that is later than `after`, or `NEVER`."""
+    ranks = np.unique(time)
+    keys = owner.astype(np.int64) * (len(ranks) + 1) + np.searchsorted(ranks, time)
     order = np.argsort(keys)
-    after = patient.astype(np.int64) * (len(ranks) + 1) + np.searchsorted(ranks, last, side="right")
-    following = np.append(order, -1)[np.searchsorted(keys[order], after)]
-    return np.where(look_up(patient, following) == patient, start[following], NEVER)
+    wanted = asker.astype(np.int64) * (len(ranks) + 1) + np.searchsorted(ranks, after, side="right")
+    following = np.append(order, -1)[np.searchsorted(keys[order], wanted)]
+    return np.where(look_up(owner, following) == asker, look_up(time, following), NEVER)
 
 
 def _keys(table: pa.Table, labels: LabelTable) -> tuple[pa.Array, pa.Array]:
@@ -135,6 +137,16 @@ def _keys(table: pa.Table, labels: LabelTable) -> tuple[pa.Array, pa.Array]:
     if pc.count_distinct(table["stay_id"]).as_py() < len(table):
         raise InputError(f"several patients share a stay_id, so {labels.name} needs patient_id too")
     return table["stay_id"], labels.stay_id
+
+
+def label_rows(table: pa.Table, labels: LabelTable) -> np.ndarray:
+    """The first row with an outcome in a file for each stay, and for its prediction time; or -1."""
+    ours, theirs = _keys(table, labels)
+    if labels.closes and labels.stay_id is None:
+        ours = both_ids(table["patient_id"], table["index"].cast(pa.string()))
+        theirs = both_ids(labels.patient_id, pa.array(labels.time).cast(pa.string()))
+    rows = positions(ours, pc.if_else(np.isnan(np.asarray(labels.outcome)), None, theirs))
+    return np.where(rows >= 0, rows, positions(ours, theirs))
 
 
 def match_rows(table: pa.Table, labels: LabelTable, values: np.ndarray, what: str) -> np.ndarray:
@@ -210,6 +222,7 @@ def with_details(table: pa.Table, labels: LabelTable, plan: Plan) -> pa.Table:
     own = {
         name: rows if name in ("sex", "site", "split") else np.where(alone, rows, -1)
         for name in labels.details.column_names
+        if name in TYPES
     }
     details = details.take(order)
     return put(table, **{name: pc.coalesce(table[name], pick(details[name], at)) for name, at in own.items()})

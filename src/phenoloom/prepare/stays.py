@@ -72,6 +72,7 @@ class Stays:
     wild_gap: str | None = None
     start_of_subject: np.ndarray = field(default_factory=_nothing)  # of a row's stay, whatever its window
     discharges: np.ndarray = field(default_factory=_nothing)  # whether each code records a discharge
+    patient_ids: pa.Array = field(default_factory=lambda: pa.array([], pa.string()))  # that `patient` counts
     notes: Counter[str] = field(default_factory=Counter)  # what was settled by a rule, in all the data
 
     @property
@@ -83,16 +84,22 @@ class Stays:
         return len(self.table)
 
 
-def find_stays(records: Records, plan: Plan) -> Stays:
-    options, subjects = plan.options, with_sides(with_nulls(records.subjects), plan)
-    stays = _in_the_source(records, subjects, plan)
-    unit = options.unit or _default_unit(records, stays, subjects, plan)
+def source_stays(records: Records, plan: Plan) -> Stays:
+    """The stays as the source has them, with their patients, and before any window."""
+    subjects = with_sides(with_nulls(records.subjects), plan)
+    return _with_patients(_in_the_source(records, subjects, plan), records, subjects, plan)
+
+
+def find_stays(stays: Stays, records: Records, plan: Plan) -> Stays:
+    """The units of study that `source_stays` give, with their windows, their outcomes and their ages."""
+    options = plan.options
+    unit = options.unit or _default_unit(records, stays, plan)
     by_patient = records.index is not None and records.index.stay_id is None
     if records.clock == "stay" and (by_patient or (unit == "patient" and (plan.observe or options.step))):
         raise InputError(
             f"{records.source} has no clock that spans stays; use --first-stay, or times by stay_id"
         )
-    stays, labels = _with_patients(stays, records, subjects, plan), records.outcomes
+    labels = records.outcomes
     if by_patient and labels is records.index:
         labels = None  # each label is a window of its own
     if unit == "stay" or by_patient:
@@ -101,17 +108,27 @@ def find_stays(records: Records, plan: Plan) -> Stays:
         stays, labels = replace(stays, table=file_outcome(stays.table, labels, stays.notes)), None
     if by_patient:
         assert records.index is not None
-        whole = _timed(_merged(stays, records, subjects), records, plan)
+        whole = _timed(_merged(stays, records), records, plan)
         stays = replace(
             _at_index_times(whole, stays, records.index, plan), start_of_subject=stays.start_of_subject
         )
     elif unit == "patient":
-        stays = _with_outcome(_timed(_merged(stays, records, subjects), records, plan), records, plan)
+        stays = _with_outcome(_timed(_merged(stays, records), records, plan), records, plan)
     if (options.index_time or records.index) and not by_patient:
         stays = _shifted(stays, records.index, plan)
     if labels:
         stays = replace(stays, table=file_outcome(stays.table, labels, stays.notes))
     return _in_order(replace(stays, unit=unit, table=with_ages(stays.table, plan)))
+
+
+def window_closes(stays: Stays, records: Records, plan: Plan) -> np.ndarray:
+    """The last instant of each stay's window, or `NO_TIME`."""
+    if records.index and records.index.closes:
+        return times(stays.table, "index")
+    start = times(stays.table, "start")
+    return np.where(
+        start == NO_TIME, NO_TIME, start + plan.observe - 1 if plan.observe else times(stays.table, "last")
+    )
 
 
 def _in_the_source(records: Records, subjects: pa.Table, plan: Plan) -> Stays:
@@ -205,13 +222,11 @@ def _admissions(subjects: pa.Table) -> np.ndarray:
     return place
 
 
-def _default_unit(
-    records: Records, stays: Stays, subjects: pa.Table, plan: Plan
-) -> Literal["stay", "patient"]:
+def _default_unit(records: Records, stays: Stays, plan: Plan) -> Literal["stay", "patient"]:
     """Stays, unless the source has none, or most rows name visits that are not stays."""
     if records.stays is None:
         return "stay" if records.patients is None else "patient"
-    named = flags(subjects["stay_id"].is_valid())
+    named = flags(pc.not_equal(records.subjects["stay_id"], ""))
     if plan.predicting or records.patients is None or not named.any():
         return "stay"
     inside = sum(int((stays.stay_of_subject[rows.subject] >= 0).sum()) for rows in records.batches)
@@ -236,7 +251,7 @@ def _with_patients(stays: Stays, records: Records, subjects: pa.Table, plan: Pla
         of_subject[stays.stay_of_subject < 0] = -1
     table = put(stays.table, aged_at=pc.if_else(stays.table["age"].is_valid(), stays.table["start"], None))
     table = with_sides(_filled(table, records, ("age", "birth", "sex", "site", "split")), plan)
-    if plan.endpoint and plan.endpoint.kind == "readmission" and records.clock != "stay":
+    if plan.endpoint and plan.endpoint.competes_with_death and records.clock != "stay":
         table = put(table, death=_deaths(table, patient, of_subject, ids, records))
     discharges = np.zeros(len(records.codes), dtype=bool)
     if plan.predicting:
@@ -248,6 +263,7 @@ def _with_patients(stays: Stays, records: Records, subjects: pa.Table, plan: Pla
         table=table,
         patient=patient,
         patient_of_subject=of_subject,
+        patient_ids=ids,
         visits=visits,
         discharges=discharges,
     )
@@ -276,9 +292,9 @@ def _filled(table: pa.Table, records: Records, names: tuple[str, ...]) -> pa.Tab
     return put(table, **{name: pc.coalesce(table[name], pick(patients[name], rows)) for name in names})
 
 
-def _merged(stays: Stays, records: Records, subjects: pa.Table) -> Stays:
+def _merged(stays: Stays, records: Records) -> Stays:
     """One unit a patient. Its `last` holds the end of the last stay, and its `end` a known death."""
-    ids = _patient_ids(stays, records, subjects)
+    ids = stays.patient_ids
     padded = pa.concat_tables([with_nulls(stays.table), with_nulls(pa.table({"patient_id": ids}))])
     table = summarise(padded, np.concatenate([stays.patient, np.arange(len(ids))]))
     blank = pa.nulls(len(ids), pa.int64())
@@ -387,7 +403,8 @@ def _at_index_times(patients: Stays, stays: Stays, index: LabelTable, plan: Plan
     """One unit for each patient and time in `index`. Its outcome is that of the stay at that time."""
     assert index.time is not None and index.patient_id is not None
     patient = positions(index.patient_id, patients.table["patient_id"])
-    usable = np.flatnonzero((patient >= 0) & (index.time != NO_TIME))
+    by_code = bool(plan.options.index_code)  # those who have no such code are counted in the flow
+    usable = np.flatnonzero((patient >= 0) & ((index.time != NO_TIME) | by_code))
     if not len(usable):
         raise InputError(f"no patient of {index.name} is in the data")
     _, first, same = np.unique(
@@ -417,6 +434,7 @@ def _at_index_times(patients: Stays, stays: Stays, index: LabelTable, plan: Plan
     last = np.where(end == NO_TIME, np.maximum(times(table, "last"), time), end)
     number = np.arange(len(rows)) - np.searchsorted(patient, patient) + 1
     stay_id = pc.binary_join_element_wise(table["patient_id"], pa.array(number).cast(pa.string()), "#")
+    stay_id = table["patient_id"] if by_code else stay_id
     window = _window(time, index.closes, times(table, "start"), plan)
     table = put(
         table, stay_id=stay_id, end=end, last=last, outcome=outcome, order=time.astype(float), **window

@@ -41,6 +41,7 @@ class CohortSummary(Record):
     rows: Rows | None = None
     notes: list[tuple[str, int | None]] = Field(default_factory=list)
     codes: dict[str, int]  # by domain
+    criteria: list[str] = Field(default_factory=list)  # every rule's reason, also if it left out nobody
     age: tuple[float, float, float] | None = None  # the median, and the lower and upper quartiles
     female: Number = None
     sites: int | None = None

@@ -1,5 +1,7 @@
 """Where the stays and the rows went, as far as that may be published."""
 
+from dataclasses import asdict
+
 from phenoloom.core.cohort import Cohort, Flow
 from phenoloom.core.vocabulary import Vocabulary
 from phenoloom.evaluate.disclosure import part_of, pool_counts
@@ -21,11 +23,16 @@ def cohort_summary(cohort: Cohort, vocabulary: Vocabulary, min_count: int) -> Co
     """
     flow, stays, patients = final_flow(cohort, vocabulary), len(cohort), int(cohort.patients.max()) + 1
     codes = {name: len(members) for name, members in vocabulary.by_domain().items()}
+    design = asdict(cohort.design)
     if patients < min_count:
-        return CohortSummary(source=flow.source, codes=codes)
+        return CohortSummary(source=flow.source, codes=codes, **design)
     pairs = zip(flow.stages, flow.stages[1:], strict=False)
     losses = {after.rule: before.stays - after.stays for before, after in pairs if before.stays > after.stays}
-    steps = [Exclusion(rules=rules, left_out=lost) for rules, lost in _pooled(losses, min_count)]
+    failures = {stage.rule: stage.failure for stage in flow.stages}
+    steps = [
+        Exclusion(rules=rules, reasons=[failures[rule] for rule in rules], left_out=lost)
+        for rules, lost in _pooled(losses, min_count) or [(list(losses), None)] * bool(losses)
+    ]
     dropped = [DroppedRows(reasons=why, rows=n) for why, n in _pooled(_largest_first(flow), min_count)]
     adjusted = [(rule, part_of(n, flow.rows_read, min_count)) for rule, n in flow.rows_adjusted.items() if n]
     read = flow.rows_read if dropped or flow.rows_read == flow.rows_kept else None
@@ -33,10 +40,12 @@ def cohort_summary(cohort: Cohort, vocabulary: Vocabulary, min_count: int) -> Co
         source=flow.source,
         stays=stays,
         patients=part_of(patients, stays, min_count),
-        flow=steps or ([Exclusion(rules=list(losses), left_out=None)] if losses else []),
+        flow=steps,
         rows=Rows(read=read, kept=flow.rows_kept, dropped=dropped, adjusted=adjusted),
         notes=[(note, part_of(n, stays, min_count)) for note, n in flow.stay_notes.items() if n >= min_count],
         codes=codes,
+        criteria=[stage.failure for stage in flow.stages[1:]],
+        **design,
     )
 
 

@@ -15,6 +15,8 @@ from phenoloom.study.accounts import remarks
 from phenoloom.study.loading import describe_data, load_cohort
 from phenoloom.study.progress import Progress, quiet
 
+MAX_LABELS_SHOWN = 12  # of those that a pattern fits
+
 
 def inspect_data(
     data: Any, *, config: str | os.PathLike[str] | None = None, progress: Progress = quiet, **options: Any
@@ -35,6 +37,7 @@ def inspect_data(
         "Stays": [(stage.stays, f"{stage.rule} ({stage.patients:,} patients)") for stage in flow.stages],
         "Stays to note": _counted(flow.stay_notes),
         "Outcome": _outcomes(cohort),
+        **{f"Rows that {option} names": _commonest(rows) for option, rows in flow.matched.items()},
         "Rows": [
             (flow.rows_read, "read"),
             *((-rows, reason) for rows, reason in _counted(flow.rows_dropped)),
@@ -65,11 +68,25 @@ def _counted(counts: dict[str, int]) -> list[tuple[int, str]]:
     return sorted(((count, reason) for reason, count in counts.items() if count), reverse=True)
 
 
+def _commonest(rows: dict[str, int]) -> list[tuple[int, str]]:
+    counted = _counted(rows)
+    rest = counted[MAX_LABELS_SHOWN:]
+    return counted[:MAX_LABELS_SHOWN] + [(sum(n for n, _ in rest), f"of {len(rest):,} other codes")] * bool(
+        rest
+    )
+
+
 def _outcomes(cohort: Cohort) -> list[tuple[int, str]]:
     if not cohort.options.outcome:
         return []
     kinds = {"with": cohort.outcome == 1, "without": cohort.outcome == 0, "unknown": np.isnan(cohort.outcome)}
-    return [(int(stays.sum()), kind) for kind, stays in kinds.items()]
+    rows = [(int(stays.sum()), kind) for kind, stays in kinds.items()]
+    if cohort.options.timed:
+        days = np.nanmedian(cohort.stays["follow_up"].to_numpy())
+        rows.append((round(days), "days of follow-up, at the median"))
+    if cohort.options.treatment:
+        rows.append((int(cohort.stays["treated"].to_numpy().sum()), "treated"))
+    return rows
 
 
 def _codes(cohort: Cohort, vocabulary: Vocabulary) -> list[tuple[int, str]]:
