@@ -4,8 +4,6 @@ import numpy as np
 import pytest
 
 from phenoloom.core.errors import InputError
-from phenoloom.prepare import assembly
-from phenoloom.prepare.criteria import Criterion
 from phenoloom.prepare.tensors import learn_vocabulary, to_matrices
 from tests.sources.tables import EICU, MIMIC_III, codes, column, folder, load, steps, write
 
@@ -142,18 +140,13 @@ def test_mortality_from_codes_of_death():
         load(events | {"code": list("aaaaa")}, outcome="mortality", observe="stay")
 
 
-def test_a_criterion_sees_only_the_events_in_the_window(monkeypatch):
-    def with_sepsis(candidates):
-        named = np.array([raw.code == "sepsis" for raw in candidates.records.codes])
-        events = candidates.events
-        return np.isin(np.arange(len(candidates.stays)), events.stay[named[events.code]])
-
-    monkeypatch.setattr(assembly, "criteria_of", lambda *_: [Criterion("with sepsis", with_sepsis)])
+def test_a_criterion_sees_only_the_events_in_the_window():
     rows = {"patient_id": [1, 1, 2, 2], "code": ["a", "sepsis", "a", "sepsis"], "time": [0, 1, 0, 5]}
-    cohort = load(rows, observe="2d")
+    cohort = load(rows, observe="2d", with_code="sepsis")
+    rule = "has a code matching “sepsis” in the window"
     assert codes(cohort) == {"1": ["a", "sepsis"]}
     assert [(each.rule, each.stays) for each in cohort.flow.stages] == [
         ("in the data", 2),
-        ("with sepsis", 1),
+        (rule, 1),
     ]
-    assert cohort.flow.rows_dropped == {"its stay fails the rule: with sepsis": 2}
+    assert cohort.flow.rows_dropped == {f"its stay fails the rule: {rule}": 2}

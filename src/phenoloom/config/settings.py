@@ -10,10 +10,13 @@ from types import NoneType, UnionType
 from typing import Any, Literal, Self, Union, get_args, get_origin
 
 from phenoloom.config.presets import find_preset
+from phenoloom.core.durations import DAY, duration
 from phenoloom.core.errors import InputError
 from phenoloom.core.options import DataOptions, FittedPreparation, Option, option
 
 _of_model = partial(option, section="model")
+# The longest look-back, in days, for each default step: a window then has dozens of steps, not thousands.
+_STEPS_OF_A_LOOKBACK = {"6h": 2, "1d": 92, "1mo": 731, "3mo": 3653, "1y": float("inf")}
 
 
 @dataclass(frozen=True)
@@ -106,8 +109,7 @@ class Settings(DataOptions):
                 given = "--preset" if self.preset else "--estimator"
                 raise InputError(f"{given} belongs to a static study; leave it or --model temporal out")
             kind = "temporal"
-            short = (self.observe or ("24h" if self.outcome else "stay")).lower() in ("24h", "48h")
-            defaults["step"] = "6h" if short else "1d"
+            defaults["step"] = self._default_step()
         else:
             kind = defaults["estimator"] = self.estimator or preset.estimator
             defaults |= preset.parameters if kind == preset.estimator else {}
@@ -121,6 +123,16 @@ class Settings(DataOptions):
                 raise InputError(f"--{name.replace('_', '-')} needs {' or '.join(takers)}")
         return replace(
             self, **{name: value for name, value in defaults.items() if getattr(self, name) in (None, "")}
+        )
+
+    def _default_step(self) -> str:
+        if self.lookback:
+            days = duration(self.lookback, "--lookback") / DAY
+            return next(step for step, longest in _STEPS_OF_A_LOOKBACK.items() if days <= longest)
+        if self.index_code and not self.observe:  # all history
+            return "1y"
+        return (
+            "6h" if (self.observe or ("24h" if self.outcome else "stay")).lower() in ("24h", "48h") else "1d"
         )
 
     def estimator_parameters(self) -> dict[str, Any]:

@@ -46,6 +46,7 @@ class FittedPreparation:
     code_map: Mapping[str, str] = field(default_factory=dict)  # "domain/code" -> its group
     code_systems: Mapping[str, str] = field(default_factory=dict)  # domain -> the ICD systems of its codes
     measured: bool = False  # some rows had values; a model fitted without any leaves them aside
+    horizon_days: float | None = None  # at which a model of a time to an event gives its risks
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ class DataOptions:
         section="preparation",
     )
     step: str | None = option(  # None prepares a static cohort
-        "Length of one step of the temporal model. Default 1d, or 6h within 24h or 48h.",
+        "Length of one step of the temporal model. Default 1d, 6h within 24h or 48h, and longer in a long --lookback.",
         "1d|6h|event",
         section="preparation",
         only={"temporal": None},
@@ -124,6 +125,7 @@ class DataOptions:
         "A table of ids and the times at which their windows open.", "FILE", file=True
     )
     cohort_id: int | None = option("Keep one cohort of an OMOP database.", "N")
+    cohort_table: str | None = option("The table of --cohort-id, if it is not named cohort.", "[SCHEMA.]NAME")
     group: Mapping[str, str] = option(
         "Roll codes up: category, ccs, prefix:N, ancestor:..., none or a map file.",
         "DOMAIN=RULE,...",

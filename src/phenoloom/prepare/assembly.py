@@ -9,7 +9,6 @@ import pyarrow as pa
 from phenoloom.config.presets import find_preset
 from phenoloom.core.cohort import Cohort, Flow
 from phenoloom.core.errors import InputError, OutcomeAbsent
-from phenoloom.core.options import FittedPreparation
 from phenoloom.core.records import NO_TIME, Records
 from phenoloom.prepare import design_checks as checks
 from phenoloom.prepare.by_code import in_window, with_index
@@ -95,8 +94,13 @@ def assemble(records: Records, plan: Plan) -> Cohort:
         unit=stays.unit,
         wild_gap=stays.wild_gap,
         follow_up=given.follow_up and f"{given.follow_up_column}:{follow_up_unit(plan)}",
-        fitted=FittedPreparation(
-            plan.predicting, grouping.rules, grouping.code_map, grouping.systems, measured
+        fitted=replace(
+            given.learnt,
+            predicting=plan.predicting,
+            group=grouping.rules,
+            code_map=grouping.code_map,
+            code_systems=grouping.systems,
+            measured=measured,
         ),
         # The labels' times are the windows, also when the outcome is left aside.
         index_time=plan.options.outcome if closes and records.outcomes is records.index else given.index_time,

@@ -7,6 +7,7 @@ from typing import Any
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.errors import InputError
 from phenoloom.core.options import DataOptions
+from phenoloom.outcomes.horizon import with_horizon
 from phenoloom.prepare.assembly import assemble
 from phenoloom.prepare.plan import make_plan
 from phenoloom.sources.databases import is_url, without_password
@@ -34,7 +35,7 @@ def load_cohort(
         progress("Preparing the cohort", 1.0)
     if strict and cohort.flow.faults:
         raise InputError(cohort.flow.faults[0])
-    return cohort
+    return with_horizon(cohort)
 
 
 def describe_data(data: Any) -> str:

@@ -19,7 +19,16 @@ from phenoloom.study.needs import parts_to_read, require_inputs
 from phenoloom.study.progress import Progress, quiet, timed
 
 # These chose the training stays or served one command, so a new cohort does not inherit them.
-_NOT_INHERITED = ("sites", "exclude_sites", "cohort_id", "names", "jobs", "accept_missing", "outcome")
+_NOT_INHERITED = (
+    "sites",
+    "exclude_sites",
+    "cohort_id",
+    "cohort_table",
+    "names",
+    "jobs",
+    "accept_missing",
+    "outcome",
+)
 
 
 def score(model: str | os.PathLike[str], data: Any, **options: Any) -> pa.Table:
