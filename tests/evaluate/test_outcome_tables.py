@@ -1,5 +1,4 @@
 import numpy as np
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -45,18 +44,6 @@ def test_bands_are_named_by_what_was_pooled():
     assert bands([12, 3, 40]) == [("Not a member", 12), ("Member", 43)]
     assert bands([2, 20, 40]) == [("Not, or partial", 22), ("Strong member", 40)]
     assert bands([30, 2, 4]) == []
-
-
-def test_stays_of_unknown_membership_do_not_dilute_an_odds_ratio():
-    rng = np.random.default_rng(0)
-    member = rng.random(20_000) < 0.5
-    outcome = (rng.random(20_000) < np.where(member, 0.5, 0.2)) * 1.0
-    strengths = np.where(np.arange(20_000) < 8000, np.nan, member)[:, None]
-    tables = OutcomeTables(SmallCellSuppressor(np.arange(20_000), LEAST), BinaryOutcome(outcome), outcome)
-    inside, outside = (outcome[strengths[:, 0] == level].mean() for level in (1, 0))
-    crude = inside / (1 - inside) * (1 - outside) / outside
-    assert tables.effects(strengths)[0].value == pytest.approx(crude, rel=0.005)
-    assert tables.keeps_apart(np.arange(20_000) // 8000) and not tables.keeps_apart(np.arange(20_000) < 15)
 
 
 def test_each_step_is_scored_on_the_stays_that_reached_it():

@@ -13,20 +13,22 @@ from phenoloom.study.report import redraw
 from phenoloom.synthetic.icu import icu_cohort
 
 
-def test_the_training_data_gets_its_memberships_again_and_no_claim_of_validation(finished, icu, tmp_path):
+def test_the_training_data_gets_the_final_models_scores_and_no_claim_of_validation(finished, icu, tmp_path):
     _, out = finished
     result = phenoloom.apply(
         out / "model.npz", icu / "events.csv", outcome=icu / "outcomes.csv", out=tmp_path
     )
-    assert pq.read_table(tmp_path / "memberships.parquet").equals(pq.read_table(out / "memberships.parquet"))
+    assert pq.read_table(tmp_path / "memberships.parquet").equals(phenoloom.score(out, icu / "events.csv"))
     assert "Training AUC" in repr(result)
     assert "Not a validation" in (tmp_path / "report.html").read_text()
 
 
-def test_one_stay_alone_scores_as_it_did_in_the_cohort(finished, tmp_path):
-    result, out = finished
+def test_one_stay_alone_scores_as_it_did_in_the_cohort(finished, icu, tmp_path):
+    _, out = finished
     stay = icu_cohort(600).events.filter(pc.field("stay_id") == "S0000007")
-    (expected,) = result.memberships.filter(pc.field("stay_id") == "S0000007").to_pylist()
+    (expected,) = (
+        phenoloom.score(out, icu / "events.csv").filter(pc.field("stay_id") == "S0000007").to_pylist()
+    )
     assert phenoloom.score(out, stay).to_pylist() == [pytest.approx(expected, abs=1e-4)]
     assert phenoloom.apply(out, stay, out=tmp_path).findings["cohort"]["stays"] is None
 

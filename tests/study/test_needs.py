@@ -49,7 +49,9 @@ def test_a_domain_that_is_absent_or_never_matches_must_be_accepted_by_name(train
 
 def test_one_patient_may_have_no_drugs(trained):
     alone = phenoloom.apply(trained, table().filter(pc.field("patient_id") == "10")).memberships
-    (expected,) = trained.memberships.filter(pc.field("patient_id") == "10").to_pylist()
+    (expected,) = (
+        phenoloom.apply(trained, table()).memberships.filter(pc.field("patient_id") == "10").to_pylist()
+    )
     assert alone.to_pylist() == [pytest.approx(expected, abs=1e-4)]
 
 
@@ -65,7 +67,7 @@ def test_a_map_brings_local_codes_to_the_model(trained, tmp_path):
     names = [f"{drug} {letter}" for _, drug in KINDS for letter in "abcd"]
     path = write(tmp_path / "map.csv", "\n".join(["code,group", *(f"local {name},{name}" for name in names)]))
     result = phenoloom.apply(trained, recoded(table(), "digoxin|salbutamol|sevelamer"), group={"drug": path})
-    assert result.memberships.equals(trained.memberships)
+    assert result.memberships.equals(phenoloom.apply(trained, table()).memberships)
 
 
 def test_an_absent_outcome_is_done_without_but_a_faulty_one_is_an_error(trained):

@@ -28,7 +28,8 @@ def test_the_files_hold_what_the_interface_promises(finished):
         cohort["rows_kept"] + sum(cohort["rows_dropped"].values()),
     )
     columns = pq.read_schema(out / "memberships.parquet").names
-    assert columns == ["patient_id", "stay_id", *(f"phenotype_{n}" for n in range(1, 7)), "risk"]
+    scores, flags = ([f"{name}_{n}" for n in range(1, 7)] for name in ("phenotype", "member"))
+    assert columns == ["patient_id", "stay_id", *scores, "risk", *flags, "dominant"]
     rows = list(csv.DictReader((out / "phenotypes.csv").read_text().splitlines()))
     assert list(rows[0]) == ["phenotype", "domain", "code", "label", "step", "weight"]
     assert {row["step"] for row in rows} == ({""} if metrics["model"] == "static" else {"0", "1", "2"})
@@ -55,7 +56,7 @@ def test_only_the_memberships_hold_a_patient(finished, icu):
 def test_no_published_table_has_a_small_cell(finished):
     def cells(node):
         if isinstance(node, dict):
-            if "events" in node:
+            if node.get("events") is not None:
                 yield from (node["events"], node["stays"] - node["events"])
             node = list(node.values())
         for child in node if isinstance(node, list) else ():
@@ -183,10 +184,11 @@ def test_a_tiny_cohort_still_gets_its_files(model, n_patients, tmp_path):
 
 def test_one_stays_risk_is_explained_and_drawn(finished, icu):
     result, out = finished
-    row = int(np.argmax(result.memberships["risk"]))
-    stay = result.memberships["stay_id"][row].as_py()
+    scores = phenoloom.score(out, icu / "events.csv")
+    row = int(np.argmax(scores["risk"]))
+    stay = scores["stay_id"][row].as_py()
     why = phenoloom.explain(out, icu / "events.csv", stay)
-    assert why.risk == pytest.approx(result.memberships["risk"][row].as_py(), rel=1e-4)
+    assert why.risk == pytest.approx(scores["risk"][row].as_py(), rel=1e-4)
     log_odds = why.baseline + sum(reason.log_odds for reason in why.reasons)
     assert 1 / (1 + np.exp(-log_odds)) == pytest.approx(why.risk)
     assert why.reasons[0].codes[0] in repr(result.explain(stay))

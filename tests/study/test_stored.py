@@ -19,7 +19,7 @@ MODELS = sorted((Path(__file__).parent / "stored").glob("*/*.npz"))
 def test_a_stored_model_and_its_settings_open_whole(model):
     expected = csv.read_csv(model.with_name(f"{model.stem}-scores.csv"))
     found = phenoloom.score(model, model.with_name("events.csv"))
-    assert found.column_names == expected.column_names
+    assert found.column_names[: expected.num_columns] == expected.column_names
     for column in expected.column_names[2:]:
         np.testing.assert_allclose(found[column], expected[column], atol=0.01)
     settings = Settings.gather(model.with_suffix(".toml")).completed()

@@ -12,7 +12,6 @@ from phenoloom.results.performance import Band, Cell, RiskScores, Subgroup
 MEMBER, STRONG = 0.25, 0.75  # strengths, on which a typical member has 1
 _BANDS = ("Not a member", "Partial member", "Strong member")
 _JOINED_BANDS = {range(2): "Not, or partial", range(1, 3): "Member"}
-_THIRDS = ("low", "middle", "high")
 _RISK_BINS = 20
 
 
@@ -75,22 +74,6 @@ class OutcomeTables:
             table.append(Subgroup(**dict(self._cell(group, rows)), levels=shown, auc=score))
         return table if len(table) > 1 else []
 
-    def keeps_apart(self, levels: np.ndarray) -> bool:
-        """Whether the stays of each level could be counted alone."""
-        _, levels = np.unique(levels[self.counted], return_inverse=True)
-        return len(self._suppressor.tally(levels)) > levels.max()
-
-    def effects(self, strengths: np.ndarray) -> list[Estimate]:
-        """Of a typical member against a stay with no membership.
-
-        `strengths` is (stays, phenotypes). Stays with NaN get an intercept of their own, so that the members
-        among them are not taken for non-members.
-        """
-        features = np.minimum(self._of_scored(strengths), 1)
-        gaps = {column.tobytes(): column for column in np.isnan(features).T if column.any()}
-        design = np.column_stack([np.nan_to_num(features), *gaps.values()])
-        return self._outcome.effects(design, self._patients)[: features.shape[1]]
-
     def by_membership(self, strength: np.ndarray) -> list[Band]:
         """The outcome among non-members, partial members and strong members of one phenotype."""
         levels = np.searchsorted([MEMBER, STRONG], np.nan_to_num(strength[self.counted]), side="right")
@@ -107,17 +90,6 @@ class OutcomeTables:
         if len(groups) < 2:
             return []
         return [Band(**dict(self._cell(group, rows)), band=names[group.levels]) for group, rows in groups]
-
-    def by_third(self, score: np.ndarray) -> list[Band]:
-        """The outcome by thirds of a score that nearly every stay has some of."""
-        score = np.nan_to_num(score[self.counted])
-        groups = self._groups(np.searchsorted(np.quantile(score, [1 / 3, 2 / 3]), score))
-        names = (" or ".join(_THIRDS[level] for level in group.levels) for group, _ in groups)
-        table = [
-            Band(**dict(self._cell(*group)), band=f"{name.capitalize()} score")
-            for group, name in zip(groups, names, strict=True)
-        ]
-        return table if len(table) > 1 else []
 
     def _blurred(self, estimate: Estimate) -> Estimate:
         """An exact AUC is a fraction of the scored pairs, and would tell how many stays were absorbed."""

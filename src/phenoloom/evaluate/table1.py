@@ -48,13 +48,13 @@ class Table1:
     members: np.ndarray
     shown: Sequence[bool]
 
-    def sizes(self, noun: str) -> Characteristic:
+    def sizes(self, variable: str) -> Characteristic:
         total = len(self.suppressor)
         cells = [
             None if column is None else Summary(stays=column.sum(), share=column.mean())
             for column in self._columns
         ]
-        return Characteristic(variable=noun, overall=Summary(stays=total, share=1), members=cells)
+        return Characteristic(variable=variable, overall=Summary(stays=total, share=1), members=cells)
 
     def factor(self, variable: str, factor: Factor) -> list[Characteristic]:
         """A row a level. A phenotype's cell is hidden where it, or that of the other stays, had to be pooled."""
@@ -90,7 +90,9 @@ class Table1:
             inside, outside = values[own], values[~own]
             difference = _standardised(inside.mean() - outside.mean(), inside.var() + outside.var())
             cells.append(Summary(quartiles=_quartiles(inside), difference=difference))
-        return [Characteristic(variable=variable, overall=Summary(quartiles=_quartiles(values)), members=cells)]
+        return [
+            Characteristic(variable=variable, overall=Summary(quartiles=_quartiles(values)), members=cells)
+        ]
 
     @cached_property
     def _columns(self) -> list[np.ndarray | None]:
@@ -105,7 +107,10 @@ class Table1:
         cells, size = {}, column.sum()
         for group in replace(self.suppressor, events=column).tally(levels):
             if len(group.levels) == 1:
-                inside, outside = group.events / size, (group.stays - group.events) / max(len(column) - size, 1)
+                inside, outside = (
+                    group.events / size,
+                    (group.stays - group.events) / max(len(column) - size, 1),
+                )
                 variances = inside * (1 - inside) + outside * (1 - outside)
                 difference = _standardised(inside - outside, variances) if size < len(column) else None
                 cells[group.levels.start] = Summary(stays=group.events, share=inside, difference=difference)

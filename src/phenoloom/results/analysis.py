@@ -4,6 +4,8 @@ from pydantic import Field
 
 from phenoloom.results.base import Estimate, Number, Record
 
+STAYS, AGE, OUTCOME = "N", "Age, years", "Outcome"  # variables of Table 1
+
 
 class Summary(Record):
     """One cell of Table 1: the `stays` at a level and their `share`, or a number's median and quartiles."""

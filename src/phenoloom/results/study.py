@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from phenoloom.results.analysis import Analysis
 from phenoloom.results.base import Estimate, Interval, Number, Real, Record
 from phenoloom.results.performance import CellScores, Performance, Terms
 from phenoloom.results.phenotypes import Beside, Phenotype, QualityFlags
@@ -153,6 +154,7 @@ class ReportData(Record):
     refits: list[list[float]] = Field(default_factory=list)  # (refits, phenotypes) similarities
     choices: dict[str, ChoiceCurve] = Field(default_factory=dict)
     chosen_in_folds: bool = False
+    analysis: Analysis | None = None
     paper: PaperTables | None = None
     transfer: Transfer | None = None
     beside: Beside | None = None
@@ -175,6 +177,7 @@ class StudyRecord(Record):
     marks: list[QualityFlags]
     fit: Number
     auc: Number
+    odds_ratios: list[Estimate | None] = Field(default_factory=list)
     row_share: Number
     domain_shares: dict[str, float] = Field(default_factory=dict)
     fingerprints: list[str]

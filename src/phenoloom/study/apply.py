@@ -17,7 +17,7 @@ from phenoloom.study.models import StudyModel
 from phenoloom.study.output import OutputFolder
 from phenoloom.study.progress import Progress, quiet, timed, within
 from phenoloom.study.result import FILES, Result
-from phenoloom.study.score import prepare_for, score_stays
+from phenoloom.study.score import membership_table, prepare_for, score_stays
 from phenoloom.study.summarise import require_same_kind, short_description, summarise
 from phenoloom.study.transfer import transfer
 
@@ -58,16 +58,20 @@ def apply(
 
 
 def _validated(model: StudyModel, cohort: Cohort, settings: Settings, description: str) -> Result:
-    memberships, table = score_stays(model, cohort)
-    rank, recorded = memberships.shape[1], model.record
-    held_out = HeldOut.blank(cohort, bounded(cohort, np.arange(len(cohort)), settings.seed), "external", rank)
-    held_out.strengths[:] = held_out.add_scores(model, np.arange(len(held_out.rows)))
-    stability, coverage = np.array(recorded.stability, dtype=float), transfer(model, cohort)
-    report = summarise(model, settings, cohort, memberships, held_out, stability, recorded.names)
+    memberships, risks = score_stays(model, cohort)
+    held_out = HeldOut.blank(cohort, bounded(cohort, np.arange(len(cohort)), settings.seed), "external")
+    held_out.add_scores(model, np.arange(len(held_out.rows)))
+    recorded, coverage = model.record, transfer(model, cohort)
+    stability = np.array(recorded.stability, dtype=float)
+    report = summarise(
+        model, settings, cohort, memberships, risks, held_out, stability, recorded.names, coverage.measurable
+    )
     pairs = zip(report.phenotypes, coverage.measurable, strict=True)
     phenotypes = [each if measurable else _unmeasured(each) for each, measurable in pairs]
     report = report.replace(data=description, transfer=coverage, phenotypes=phenotypes)
-    return Result(model, settings, cohort, held_out, table, report)
+    return Result(
+        model, settings, cohort, held_out, membership_table(model, cohort, memberships, risks), report
+    )
 
 
 def _unmeasured(phenotype: Phenotype) -> Phenotype:

@@ -12,7 +12,6 @@ from phenoloom.config.settings import Settings
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.errors import InputError
 from phenoloom.core.vocabulary import Vocabulary
-from phenoloom.evaluate.stability import RECOGNISABLE
 from phenoloom.outcomes.folds import Fold, patient_folds, sample_patients
 from phenoloom.outcomes.kinds import outcome_of
 from phenoloom.results.study import (
@@ -38,29 +37,27 @@ class HeldOut:
     design: Design
     risk: np.ndarray
     reference: np.ndarray  # the risks of the reference model
-    strengths: np.ndarray  # (stays, phenotypes), in the order of the final model's phenotypes
     step_risks: np.ndarray  # (stays, steps)
     fits: list[float] = field(default_factory=list)
     predictions: list[Predictions] = field(default_factory=list)  # forecast and hidden-cell scores
     paper_scores: list[dict[str, float]] = field(default_factory=list)
 
     @classmethod
-    def blank(cls, whole: Cohort, rows: np.ndarray, design: Design, rank: int) -> "HeldOut":
+    def blank(cls, whole: Cohort, rows: np.ndarray, design: Design) -> "HeldOut":
         n = len(rows)
-        unknown = (np.full(shape, np.nan) for shape in (n, n, (n, rank), (n, MAX_STEPS)))
+        unknown = (np.full(shape, np.nan) for shape in (n, n, (n, MAX_STEPS)))
         return cls(whole.take(rows), rows, design, *unknown)  # type: ignore[arg-type]
 
     @timed("held-out scores")
-    def add_scores(self, model: StudyModel, rows: np.ndarray) -> np.ndarray:
-        """Record the risks of these rows and how well the model describes them, and give their strengths."""
+    def add_scores(self, model: StudyModel, rows: np.ndarray) -> None:
+        """Record the risks of these rows, and how well the model describes them."""
         tested = self.cohort.take(rows)
         X = model.tensor(tested)
-        memberships, self.risk[rows] = model.score(X)
+        _, self.risk[rows] = model.score(X)
         self.fits.append(fit_on_sample(model, tested))
         sample = sample_patients(self.cohort.patients, MAX_STAYS_FOR_STEP_RISKS, model.settings.seed)
         if model.predicts and (chosen := np.isin(rows, sample)).any():
             self.step_risks[rows[chosen]] = model.family.step_risks(model.estimator, X, chosen, MAX_STEPS)
-        return model.strengths(memberships)
 
     @timed("yardsticks")
     def add_references(self, model: StudyModel, training: Cohort, rows: np.ndarray) -> None:
@@ -133,48 +130,39 @@ def validate(
     split: Fold | None,
     progress: Progress,
     undecided: Settings | None = None,
-) -> tuple[StudyModel, HeldOut, np.ndarray]:
-    """The model as its refits bear it out, held-out predictions, and (refits, phenotypes) similarities.
+) -> tuple[StudyModel, HeldOut, list[Refit]]:
+    """The model as its refits bear it out, held-out predictions, and the refits.
 
     Each refit has its own seed and leaves out one fold of patients. Where the source has its own `split`,
     the final model is scored on that, and the refits serve only for stability. `undecided` holds the settings
     with `auto` if the scored patients took part in that choice: the folds then make it again without them.
     """
-    settings, rank = final.settings, len(final.phenotypes)
+    settings = final.settings
     training = cohort.take(split.train) if split else cohort
     rows = bounded(training, np.arange(len(training)), settings.seed)
     refits = _refits(training, rows, final, within(progress, 0, 0.7))
     if final.family.revise(final, training, refits):
         final = calibrated(final.estimator, final.vocabulary, settings, training)
     if split:
-        held_out = HeldOut.blank(cohort, bounded(cohort, split.test, settings.seed), "split", rank)
+        held_out = HeldOut.blank(cohort, bounded(cohort, split.test, settings.seed), "split")
         everyone = np.arange(len(held_out.rows))
-        held_out.strengths[:] = held_out.add_scores(final, everyone)
+        held_out.add_scores(final, everyone)
         held_out.add_references(final, training.take(rows), everyone)
-    else:
-        held_out = HeldOut.blank(cohort, rows, "folds", rank)
-    similarities = []
-    for number, (refit, train, tested) in enumerate(refits):
+        return final, held_out, refits
+    held_out = HeldOut.blank(cohort, rows, "folds")
+    for number, (refit, train, tested, _) in enumerate(refits):
         progress(f"Scoring fold {number + 1} of {len(refits)}", 0.7 + 0.3 * number / len(refits))
         part, seed, test = training.take(train), refit.settings.seed, np.searchsorted(rows, tested)
-        partner, similarity = final.phenotypes.counterparts(refit.phenotypes)
-        similarities.append(similarity)
-        if split:
-            continue
-        found = np.where(similarity >= RECOGNISABLE, 1, np.nan)
         if undecided is None:
-            held_out.strengths[test] = held_out.add_scores(refit, test)[:, partner] * found
+            held_out.add_scores(refit, test)
             held_out.add_references(refit, part, test)
-            continue
-        memberships = refit.estimator.transform(refit.tensor(training.take(tested)))
-        held_out.strengths[test] = refit.strengths(memberships)[:, partner] * found
-        if final.predicts or not held_out.fits:  # where there are no risks to pool, one fold is enough
+        elif final.predicts or not held_out.fits:  # where there are no risks to pool, one fold is enough
             with suppress(InputError):
                 sized, _ = choose_sizes(part, replace(undecided, seed=seed))
                 scorer = refit if sized == refit.settings else fit_model(part, sized)
                 held_out.add_scores(scorer, test)
                 held_out.add_references(scorer, part, test)
-    return final, held_out, np.reshape(similarities, (-1, rank))
+    return final, held_out, refits
 
 
 def _refits(cohort: Cohort, scored: np.ndarray, final: StudyModel, progress: Progress) -> list[Refit]:
@@ -185,5 +173,5 @@ def _refits(cohort: Cohort, scored: np.ndarray, final: StudyModel, progress: Pro
         train = bounded(cohort, train, settings.seed, final.family.max_refit_stays)
         with suppress(InputError):
             model = fit_model(cohort.take(train), settings)
-            refits.append(Refit(model, train, np.intersect1d(test, scored, assume_unique=True)))
+            refits.append(Refit(model, train, np.intersect1d(test, scored, assume_unique=True), test))
     return refits

@@ -12,12 +12,11 @@ from phenoloom.outcomes.kinds import outcome_of
 from phenoloom.study.cross_validate import HeldOut
 from phenoloom.study.families.base import Refit
 from phenoloom.study.models import StudyModel
-from phenoloom.study.progress import timed
+from phenoloom.study.score import score_stays
 
 MAX_STAYS_FOR_ALIGNMENT = 5_000  # enough to settle one factor a phenotype to about 2%
 
 
-@timed("scoring")
 def out_of_fold(
     final: StudyModel, cohort: Cohort, split: Fold | None, refits: Sequence[Refit], held_out: HeldOut
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -26,10 +25,14 @@ def out_of_fold(
     A patient whose outcome shaped `final` is scored by the refit that left them out, and everyone else by
     `final`. The rows of `refits` count within the training side of `split`.
     """
-    memberships, risks = _scored(final, cohort)
+    memberships, risks = score_stays(final, cohort)
     if not final.predicts:
         return memberships, risks
-    rows, outcome, patients = split.train if split else np.arange(len(cohort)), outcome_of(cohort), cohort.patients
+    rows, outcome, patients = (
+        split.train if split else np.arange(len(cohort)),
+        outcome_of(cohort),
+        cohort.patients,
+    )
     labelled = rows[outcome.known[rows]]
     taught, original = np.isin(patients, patients[labelled]), memberships.copy()
     # A fold whose other patients were too few to learn from is told only the overall rate.
@@ -41,8 +44,8 @@ def out_of_fold(
         sample = train[sample_patients(patients[train], MAX_STAYS_FOR_ALIGNMENT, final.settings.seed)]
         partner, similarity = final.phenotypes.counterparts(refit.model.phenotypes)
         counterparts = np.where(similarity >= RECOGNISABLE, partner, -1)
-        mapping = alignment(_scored(refit.model, cohort.take(sample))[0], original[sample], counterparts)
-        own, own_risks = _scored(refit.model, cohort.take(test))
+        mapping = alignment(score_stays(refit.model, cohort.take(sample))[0], original[sample], counterparts)
+        own, own_risks = score_stays(refit.model, cohort.take(test))
         memberships[test] = own @ mapping
         if refit.model.predicts:
             risks[test] = own_risks
@@ -67,7 +70,3 @@ def alignment(own: np.ndarray, final: np.ndarray, counterparts: np.ndarray) -> n
             mapping[:, r] = nnls(own, final[:, r])[0]
     sizes = np.linalg.norm(own @ mapping, axis=0)
     return mapping * np.linalg.norm(final, axis=0) / np.where(sizes > 0, sizes, np.inf)
-
-
-def _scored(model: StudyModel, cohort: Cohort) -> tuple[np.ndarray, np.ndarray]:
-    return model.score(model.tensor(cohort))

@@ -22,10 +22,11 @@ from phenoloom.study.cross_validate import bounded, fit_on_sample, never_scored,
 from phenoloom.study.fit import choose_sizes, fit_model
 from phenoloom.study.loading import load_cohort
 from phenoloom.study.names import Names, default_names, read_names
+from phenoloom.study.out_of_fold import out_of_fold
 from phenoloom.study.output import OutputFolder
 from phenoloom.study.progress import Progress, quiet, timed, within
 from phenoloom.study.result import FILES, Result
-from phenoloom.study.score import score_stays
+from phenoloom.study.score import membership_table
 from phenoloom.study.summarise import short_description, summarise
 from phenoloom.study.transfer import record_study
 
@@ -95,13 +96,14 @@ def _study(
     blur_counts(model.estimator, training, settings.min_patients)
 
     progress("Scoring every stay", 0.9)
-    memberships, table = score_stays(model, cohort)
-    stability = refits.mean(axis=0) if len(refits) else np.full(refits.shape[1], np.nan)
+    memberships, risks = out_of_fold(model, cohort, split, refits, held_out)
+    similarities = np.array([model.phenotypes.counterparts(refit.model.phenotypes)[1] for refit in refits])
+    stability = similarities.mean(axis=0) if refits else np.full(memberships.shape[1], np.nan)
     report = summarise(
-        model, settings, cohort, memberships, held_out, stability, default_names(model)
+        model, settings, cohort, memberships, risks, held_out, stability, default_names(model)
     ).replace(
         fit=fit_on_sample(model, training),
-        refits=refits.round(3).tolist(),
+        refits=similarities.round(3).tolist(),
         choices={name: _curve(choice) for name, choice in choices.items()},
         chosen_in_folds=undecided is not None,
     )
@@ -112,7 +114,9 @@ def _study(
         sample = training.take(bounded(training, np.arange(len(training)), settings.seed))
         report = report.replace(paper=paper_tables(model, sample, held_out))
     record_study(model, report, training)
-    return Result(model, settings, cohort, held_out, table, report)
+    return Result(
+        model, settings, cohort, held_out, membership_table(model, cohort, memberships, risks), report
+    )
 
 
 def _settle_sizes(

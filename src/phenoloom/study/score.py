@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from phenoloom.config.settings import PART_OF_THE_MODEL, Settings
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.errors import InputError, OutcomeAbsent
+from phenoloom.evaluate.outcome_tables import MEMBER
 from phenoloom.study.explain import Explanation, explain_stay
 from phenoloom.study.loading import load_cohort
 from phenoloom.study.models import StudyModel
@@ -34,7 +35,8 @@ _NOT_INHERITED = (
 def score(model: str | os.PathLike[str], data: Any, **options: Any) -> pa.Table:
     """The table of `memberships.parquet` for `data`, with no report. `options` are those of `apply`."""
     fitted = StudyModel.load(model)
-    return score_stays(fitted, prepare_for(fitted, data, options)[0])[1]
+    cohort, _ = prepare_for(fitted, data, options)
+    return membership_table(fitted, cohort, *score_stays(fitted, cohort))
 
 
 def explain(model: str | os.PathLike[str], data: Any, stay: object = None, **options: Any) -> Explanation:
@@ -58,12 +60,23 @@ def find_stay(cohort: Cohort, identifier: object) -> Cohort:
 
 
 @timed("scoring")
-def score_stays(model: StudyModel, cohort: Cohort) -> tuple[np.ndarray, pa.Table]:
-    """The (stays, phenotypes) memberships, and the table of them with ids and risks."""
-    memberships, risks = model.score(model.tensor(cohort))
+def score_stays(model: StudyModel, cohort: Cohort) -> tuple[np.ndarray, np.ndarray]:
+    """The (stays, phenotypes) memberships, and the risks: NaN if the model had no outcome."""
+    return model.score(model.tensor(cohort))
+
+
+def membership_table(
+    model: StudyModel, cohort: Cohort, memberships: np.ndarray, risks: np.ndarray
+) -> pa.Table:
+    """The table of `memberships.parquet`. `dominant` is the phenotype of which a member is most typical."""
+    strengths = model.strengths(memberships)
+    members = strengths >= MEMBER
     columns = {name: cohort.stays[name] for name in ("patient_id", "stay_id")}
     columns |= zip(model.estimator.get_feature_names_out(), memberships.T, strict=True)
-    return memberships, pa.table(columns | ({"risk": risks} if model.predicts else {}))
+    columns |= {"risk": risks} if model.predicts else {}
+    columns |= {f"member_{r + 1}": column for r, column in enumerate(members.T.astype(np.int8))}
+    dominant = np.where(members.any(axis=1), strengths.argmax(axis=1) + 1, 0)
+    return pa.table(columns | {"dominant": dominant.astype(np.int32)})
 
 
 @timed("reading")

@@ -10,8 +10,6 @@ from platform import python_version
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from phenoloom import __version__
 from phenoloom.config.settings import Settings
@@ -25,6 +23,7 @@ from phenoloom.evaluate.rank_choice import ENOUGH, PRICE
 from phenoloom.evaluate.stability import (
     HABIT,
     LOOSE,
+    RECOGNISABLE,
     SHADOW,
     STABLE,
     TWIN,
@@ -32,9 +31,11 @@ from phenoloom.evaluate.stability import (
     shadows,
     site_shares,
 )
+from phenoloom.evaluate.table1 import Factor
 from phenoloom.outcomes.base import Outcome
 from phenoloom.outcomes.folds import sample_patients
 from phenoloom.outcomes.kinds import outcome_of
+from phenoloom.results.analysis import Analysis
 from phenoloom.results.performance import Performance
 from phenoloom.results.phenotypes import (
     Beside,
@@ -48,14 +49,12 @@ from phenoloom.results.study import (
     Rules,
 )
 from phenoloom.study.accounts import cohort_summary
+from phenoloom.study.analyse import Population, analyse, demographics, with_demographics
 from phenoloom.study.cross_validate import HeldOut
 from phenoloom.study.families.base import presence
 from phenoloom.study.models import StudyModel
 
 RULES = Rules(site=HABIT, stable=STABLE, loose=LOOSE, twin=TWIN, shadow=SHADOW, price=PRICE, enough=ENOUGH)
-_AGE_EDGES = (45, 65, 80)
-_AGE_BANDS = ("under 45", "45 to 64", "65 to 79", "80 and over", "unknown")
-MAX_LEVELS = 20
 MAX_STAYS_FOR_DESCRIPTION = 10_000
 
 
@@ -64,17 +63,28 @@ def summarise(
     settings: Settings,
     cohort: Cohort,
     memberships: np.ndarray,
+    risks: np.ndarray,
     held_out: HeldOut,
     stability: np.ndarray,
     names: list[str],
+    measurable: list[bool] | None = None,
 ) -> ReportData:
-    """What a run and an external validation both report. `stability` has one value a phenotype."""
+    """What a run and an external validation both report, from the `memberships` and `risks` that they export.
+
+    `stability` has one value a phenotype, and so has `measurable`: whether the data holds its codes.
+    """
     suppressor = SmallCellSuppressor(cohort.patients, settings.min_patients)
     tested = SmallCellSuppressor(held_out.cohort.patients, settings.min_patients)
     outcome = outcome_of(held_out.cohort)
     tables = OutcomeTables(tested, outcome, held_out.risk)
-    counted = _counted_for_prevalence(cohort, held_out, tables)
-    members = model.strengths(memberships) >= MEMBER
+    scored = np.zeros(len(cohort), dtype=bool)
+    scored[held_out.rows[tables.counted]] = tables.estimable
+    whole = _tables_of_the_cohort(suppressor, outcome_of(cohort), risks, scored)
+    analysed = whole.counted if whole.estimable else np.ones(len(cohort), dtype=bool)
+    # Members are counted among those same stays or among all the others, or the difference would count a few.
+    counted = analysed if analysed.mean() >= 0.5 else ~analysed
+    strengths = model.strengths(memberships)
+    members = strengths >= MEMBER
     sample = np.flatnonzero(counted)
     sample = sample[sample_patients(cohort.patients[sample], MAX_STAYS_FOR_DESCRIPTION, settings.seed)]
     sampled = cohort.take(sample)
@@ -83,9 +93,27 @@ def summarise(
     else:
         flags = quality_flags(model, sampled, memberships[sample], stability)
     phenotypes = _phenotypes(model, names, suppressor.among(counted), members[counted], stability, flags)
+    factors = demographics(cohort)
+    shown = np.array(measurable or [True] * len(phenotypes))
+    # Two twins in one regression would share one effect, and what few refits found is only a mix of others.
+    tested_ones = shown & [not each.twin_of for each in phenotypes]
+    if held_out.design != "external":
+        tested_ones &= ~(stability < RECOGNISABLE)
+    analysis = analyse(
+        model,
+        cohort,
+        suppressor,
+        members,
+        factors,
+        Population(analysed, scored, whole.estimable),
+        shown,
+        tested_ones,
+    )
+    if whole.estimable and analysis:
+        phenotypes = _with_effects(phenotypes, analysis, whole, strengths)
     enough = suppressor.enough(np.ones(len(cohort), dtype=bool))  # or a mean would describe a few patients
     fit = float(np.mean(held_out.fits)) if held_out.fits and enough else None
-    modes, in_tables = model.phenotypes.modes, counted[held_out.rows[tables.counted]].any()
+    modes = model.phenotypes.modes
     report = ReportData(
         versions={"phenoloom": __version__, "Python": python_version()}
         | {name: version(name) for name in ("numpy", "scipy", "numba", "scikit-learn", "duckdb")},
@@ -100,17 +128,19 @@ def summarise(
         unscored=_why_unscored(outcome, settings.min_patients),
         true_rate=round(cohort.true_rate, 3) if cohort.true_rate and tables.estimable else None,
         cohort=cohort_summary(cohort, model.vocabulary, settings.min_patients),
-        prevalence_among="all" if counted.all() else "scored" if in_tables else "others",
-        phenotypes=_with_effects(phenotypes, held_out, tables, tested) if tables.estimable else phenotypes,
+        prevalence_among="all" if counted.all() else "scored" if counted is analysed else "others",
+        phenotypes=phenotypes,
+        analysis=analysis,
         timed=model.family.timed,
         steps=model.phenotypes.weights.shape[2],
         fit=fit,
         held_out_fit=fit,
         overlap=overlap(modes),
         relative_length=relative_length(modes),
-        performance=_performance(held_out, tables, tested) if tables.estimable else None,
+        performance=_performance(held_out, tables, tested, factors) if tables.estimable else None,
         predictions=_mean_scores(held_out.predictions if enough else []),
     )
+    report = report.replace(cohort=with_demographics(report.cohort, cohort, analysis))
     return model.family.describe(report, model, sampled, members[sample])
 
 
@@ -192,17 +222,15 @@ def _why_unscored(outcome: Outcome, min_cell_count: int) -> str:
     )
 
 
-def _counted_for_prevalence(cohort: Cohort, held_out: HeldOut, tables: OutcomeTables) -> np.ndarray:
-    """The stays among which members are counted.
-
-    Where one model gives both the prevalence and the outcome by membership, the two must cover the same
-    stays or none in common. Otherwise their difference would count the members among the few others.
-    """
-    if held_out.design == "folds" or not tables.estimable:
-        return np.ones(len(cohort), dtype=bool)
-    tabled = np.zeros(len(cohort), dtype=bool)
-    tabled[held_out.rows[tables.counted]] = True
-    return tabled if tabled.mean() >= 0.5 else ~tabled
+def _tables_of_the_cohort(
+    suppressor: SmallCellSuppressor, outcome: Outcome, risks: np.ndarray, scored: np.ndarray
+) -> OutcomeTables:
+    """On all stays with an outcome; or on the `scored` ones, if the others' events or non-events are few."""
+    tables = OutcomeTables(suppressor, outcome, risks)
+    others = tables.counted & ~scored
+    if scored.any() and others.any() and suppressor.among(others).count(outcome.events[others]) is None:
+        return OutcomeTables(suppressor, outcome, np.where(scored, risks, np.nan))
+    return tables
 
 
 def _phenotypes(
@@ -235,25 +263,19 @@ def _phenotypes(
 
 
 def _with_effects(
-    phenotypes: list[Phenotype], held_out: HeldOut, tables: OutcomeTables, suppressor: SmallCellSuppressor
+    phenotypes: list[Phenotype], analysis: Analysis, tables: OutcomeTables, strengths: np.ndarray
 ) -> list[Phenotype]:
-    """With odds ratios and the outcome by membership, from models that never saw the stay."""
-    # Two twins in one regression would share one effect between them.
-    distinct = [r for r, each in enumerate(phenotypes) if not each.twin_of]
-    strengths, phenotypes = held_out.strengths[:, distinct], list(phenotypes)
-    # A fold whose refit lacks a phenotype is left out of its table. That tells folds apart by subtraction.
-    gaps = np.unique(np.packbits(np.isnan(strengths), axis=1), axis=0, return_inverse=True)[1]
-    may_leave_out = tables.keeps_apart(gaps.ravel())
-    for r, strength, ratio in zip(distinct, strengths.T, tables.effects(strengths), strict=True):
-        known, leaning, bands = ~np.isnan(strength), phenotypes[r].leaning, []
-        if known.mean() < 0.5 or not (leaning or suppressor.count(strength >= MEMBER)):
-            continue
-        if known.all() or may_leave_out:
-            own = OutcomeTables(
-                suppressor, outcome_of(held_out.cohort), np.where(known, held_out.risk, np.nan)
-            )
-            bands = (own.by_third if leaning else own.by_membership)(strength)
-        phenotypes[r] = phenotypes[r].replace(odds_ratio=ratio, bands=bands)
+    """With the adjusted ratios, and the outcome by membership."""
+    phenotypes = list(phenotypes)
+    for effect in analysis.effects:
+        r = effect.phenotype - 1
+        bands = tables.by_membership(strengths[:, r])
+        # Partial members who were pooled with non-members would be left over from the table of members.
+        if effect.events is not None and len(bands) < 3:
+            bands = tables.by_membership(1.0 * (strengths[:, r] >= MEMBER))
+        phenotypes[r] = phenotypes[r].replace(
+            odds_ratio=effect.adjusted, bands=[] if phenotypes[r].leaning else bands
+        )
     return phenotypes
 
 
@@ -272,34 +294,22 @@ def _codes(phenotypes: PhenotypeSet, number: int) -> list[Code]:
     ]
 
 
-def _performance(held_out: HeldOut, tables: OutcomeTables, suppressor: SmallCellSuppressor) -> Performance:
-    stays = held_out.cohort.stays
-    compared = not np.isnan(held_out.reference).all()
-    age = stays["age"].cast(pa.float64()).fill_null(np.nan).to_numpy()
-    age_band = np.where(np.isnan(age), len(_AGE_EDGES) + 1, np.searchsorted(_AGE_EDGES, age, side="right"))
-    bands, age_level = np.unique(age_band, return_inverse=True)
+def _performance(
+    held_out: HeldOut, tables: OutcomeTables, suppressor: SmallCellSuppressor, factors: dict[str, Factor]
+) -> Performance:
+    compared, subgroups = not np.isnan(held_out.reference).all(), {}
+    for name, factor in factors.items():
+        present, levels = np.unique(factor.levels[held_out.rows], return_inverse=True)
+        subgroups[name] = tables.subgroups(levels, [factor.names[level][0] for level in present])
     return Performance(
         **dict(tables.totals()),
         absorbed=tables.absorbed,
         model=tables.scores(held_out.risk),
         reference=tables.scores(held_out.reference) if compared else None,
         gap=tables.gap(held_out.reference) if compared else None,
-        subgroups={
-            "Sex": tables.subgroups(*_largest_first(stays["sex"])),
-            "Age": tables.subgroups(age_level, [_AGE_BANDS[band] for band in bands]),
-            "Site": tables.subgroups(*_largest_first(stays["site"])),
-        },
+        subgroups=subgroups,
         by_step=discrimination_by_step(held_out.step_risks, outcome_of(held_out.cohort), suppressor),
     )
-
-
-def _largest_first(column: pa.ChunkedArray) -> tuple[np.ndarray, list[str]]:
-    """Each stay's level and the levels' names, so that the small ones are pooled with one another."""
-    encoded = pc.dictionary_encode(column.cast(pa.string()).fill_null("unknown").combine_chunks())
-    positions = encoded.indices.to_numpy()
-    order = np.argsort(-np.bincount(positions), kind="stable")
-    names = encoded.dictionary.take(order[:MAX_LEVELS]).to_pylist()
-    return np.minimum(np.argsort(order)[positions], MAX_LEVELS), [*names, "all others"]
 
 
 def _mean_scores(folds: list[Any]) -> Any:

@@ -28,6 +28,7 @@ class Refit(NamedTuple):
     model: "StudyModel"
     train: np.ndarray
     test: np.ndarray
+    left_out: np.ndarray  # its whole fold, of which `test` is the part that is scored
 
 
 class Family(ABC):
