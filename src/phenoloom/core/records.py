@@ -13,8 +13,6 @@ from phenoloom.core.durations import DAY
 NO_TIME = np.iinfo(np.int64).min
 NEVER = 2**61  # later than any time, with room to add to it
 MEASUREMENT = "measurement"  # the domain of rows with a value, unless the data names another
-# Before its name, in `Records.subjects` and `LabelTable.details`: a column of `--covariates`.
-COVARIATE = "covariate:"
 
 # Dates; plain numbers on one axis a patient; or numbers that start again in each stay.
 ClockKind = Literal["calendar", "number", "stay"]

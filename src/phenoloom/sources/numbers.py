@@ -66,35 +66,28 @@ def _decimal_mark(digits: str) -> str:
     return marks[-1] if marks.count(marks[-1]) == 1 else ""
 
 
-def whole_column(cells: pa.Array, nulls: NullWords, place: str) -> tuple[np.ndarray, np.ndarray]:
-    """`parse_numbers` for each cell of a column of text."""
-    encoded = cells.fill_null("").dictionary_encode()
-    numbers, blank = parse_numbers(encoded.dictionary.to_pylist(), nulls, place)
-    return numbers[encoded.indices], blank[encoded.indices]
-
-
 class NumberReader:
-    """Reads the field `value` of one table, batch by batch. The arrays are complete after `settle`."""
+    """Reads one column of values, batch by batch. The arrays are complete after `settle`."""
 
     def __init__(self, nulls: NullWords, place: str) -> None:
         self._nulls, self._place = nulls, place
         self._batches: list[tuple[np.ndarray, np.ndarray, pa.DictionaryArray | None]] = []
 
     @staticmethod
-    def select(query: str, kind: str) -> str:
-        """`query` with its `value`, of the SQL type `kind`, as "value number" and any "value text" left unread."""
-        number, text = "TRY_CAST(value AS FLOAT)", "NULL::VARCHAR"
-        if kind == "VARCHAR":
-            # Beside decimal commas, 1.250 is over a thousand. A cast would also read 1_2 as 12.
-            number = f"CASE WHEN NOT (value LIKE '%.___' OR contains(value, '_')) THEN {number} END"
-            text = 'CASE WHEN "value number" IS NULL THEN value END'
-        return f'SELECT *, {text} AS "value text" FROM (SELECT *, {number} AS "value number" FROM ({query}))'
+    def number(cell: str, kind: str) -> str:
+        """SQL for the plain number in a cell of the SQL type `kind`."""
+        number = f"TRY_CAST({cell} AS FLOAT)"
+        # Beside decimal commas, 1.250 is over a thousand. A cast would also read 1_2 as 12.
+        plain = f"CASE WHEN NOT ({cell} LIKE '%.___' OR contains({cell}, '_')) THEN {number} END"
+        return plain if kind == "VARCHAR" else number
 
-    def read(self, batch: pa.RecordBatch, kept: np.ndarray | None) -> np.ndarray:
-        """The values of a batch's kept rows, with NaN where there is none."""
-        number, text = batch["value number"], batch["value text"]
-        if kept is not None:
-            number, text = number.take(kept), text.take(kept)
+    @staticmethod
+    def text(cell: str, kind: str, number: str) -> str:
+        """SQL for the text that `number` has left unread."""
+        return f"CASE WHEN {number} IS NULL THEN {cell} END" if kind == "VARCHAR" else "NULL::BOOLEAN"
+
+    def read(self, number: pa.Array, text: pa.Array) -> np.ndarray:
+        """The values of a batch, with NaN where there is none."""
         values = number.to_numpy(zero_copy_only=False, writable=True)
         values[np.isinf(values) | np.isin(values, np.float32(self._nulls.numbers))] = np.nan
         waiting = np.asarray(pc.indices_nonzero(text.is_valid()))

@@ -12,7 +12,8 @@ from phenoloom.core.errors import InputError, OutcomeAbsent
 from phenoloom.core.options import DataOptions
 from phenoloom.core.records import Purpose, Records
 from phenoloom.sources.databases import DATABASE_FILES, database_file_store, database_store, is_url
-from phenoloom.sources.event_table import ONE_DOMAIN, read_event_tables
+from phenoloom.sources.event_codes import ONE_DOMAIN
+from phenoloom.sources.event_table import read_event_tables
 from phenoloom.sources.files import file_store
 from phenoloom.sources.reader import DescribedSource
 from phenoloom.sources.scan import Progress, Scanner
@@ -27,6 +28,7 @@ from phenoloom.sources.side_tables import (
 )
 from phenoloom.sources.stores import Store, frame_store
 from phenoloom.sources.times import Clock
+from phenoloom.sources.wide_table import column_patterns
 
 _GROUPING = re.compile(r"[a-z0-9-]+|(prefix|ancestor):.*", re.IGNORECASE)
 
@@ -56,6 +58,7 @@ def _read(
         description = built_in("meds-format1") if ONE_DOMAIN in options.domains else description
     unit, kind = (description.time_unit, description.clock) if description else (None, None)
     clock = Clock.of(unit or options.time_unit, options.date_order, kind)
+    clock.elapsed |= options.settled  # a new stay may be shorter than a day
     scanner = Scanner(session, clock, progress=progress)
     source = DescribedSource(scanner, store, description) if description else None
     endpoint = options.endpoint
@@ -92,6 +95,11 @@ def _read(
         raise InputError(
             "--columns is for event tables; to read other columns, give --source with a .toml file"
         )
+    elif not options.settled and column_patterns(options):
+        raise InputError(
+            f"--codes, --flags and --values are for wide tables, and {store.place} has a layout that is known; "
+            "leave them out, or give --source events"
+        )
     else:
         records = source.read(options, purpose, outcome)
     clock.check_origin()
@@ -113,7 +121,7 @@ def _own_outcome(options: DataOptions, source: DescribedSource) -> str | None:
         return None
     if not endpoint.event and (name := plain_name(str(options.outcome))) in known:
         return name
-    if endpoint.kind == "readmission":  # nobody is readmitted after a death
+    if endpoint.competes_with_death:
         return "mortality" if "mortality" in known else None
     if endpoint.kind == "recorded" and not endpoint.file:
         choices = ", ".join([*known, "readmission:30d", "long_stay:7d"])

@@ -63,13 +63,15 @@ class Scanner:
         by_day: bool = False,
         open_ended: bool = False,
         worded: bool = False,
+        read_cells: Callable[[pa.RecordBatch], None] | None = None,
     ) -> None:
         """Read one table. `given` holds an SQL expression for each field that it has.
 
         With `by_day`, midnight means a day with no time. With `open_ended`, no end means still running.
         A row whose code is in `implied` is read again for each of the codes that it implies.
         A `value` may be a number or its text. Where it is words, the row has no value, and with `worded` it
-        gets a code of its own, which is listed in `results`.
+        gets a code of its own, which is listed in `results`. `read_cells` is handed the kept rows of the
+        fields named "cell ...", batch by batch.
         """
         fields, fallbacks = _flattened(given)
         constants = {
@@ -78,12 +80,13 @@ class Scanner:
         code_fields = [key for key in _CODE_FIELDS if key in fields and key not in constants]
         time_fields = [key for key in fields if fallbacks.get(key, key) in _TIME_FIELDS]
         keys = [*code_fields, *(key for key in self.subject_fields if key in fields)]
+        cells = [key for key in fields if key.startswith("cell ")]
         verdicts = _Verdicts(judge, code_fields, constants, self.codes, self.session.nulls)
         first, rows_before = len(self.batches), 0
         timed = []
         numbers = NumberReader(self.session.nulls, table.place)
         with reading(table.place):
-            times, batches = self._stream(table, fields, keys, time_fields)
+            times, batches = self._stream(table, fields, keys + cells, time_fields)
             for batch, indices, distinct in coded_ahead(at_least(batches, BATCH_ROWS), code_fields):
                 code = self._positions(indices, distinct, verdicts, table)
                 kept = np.flatnonzero(code >= 0) if code.min() < 0 else None
@@ -94,7 +97,10 @@ class Scanner:
                 rows.time, rows.dated = read.get("time", (None, None))
                 rows.end, rows.end_dated = read.get("end", (None, None))
                 rows.known, rows.cancelled = (read.get(key, (None,))[0] for key in ("known", "cancelled"))
-                rows.value = numbers.read(batch, kept) if "value" in fields else None
+                if "value" in fields:
+                    rows.value = numbers.read(*_kept(batch, ["value number", "value text"], kept).columns)
+                if read_cells:
+                    read_cells(_kept(batch, cells, kept))
                 self.batches.append(rows)
                 self._unmerged.append((rows, subjects))
                 if sum(len(own) for _, own in self._unmerged) > max(
@@ -108,7 +114,7 @@ class Scanner:
         for number, at, words in numbers.settle(self.clock.cleaned):
             if worded:
                 self._add_results(self.batches[first + number], at, words)
-        self._check_size(table)
+        self.check_size(table)
         domains = np.unique([raw.domain for raw in self.codes], return_inverse=True)[1]
         times.settle(by_day=by_day, groups=lambda batch: domains[self.batches[first + batch].code])
         for rows, read in timed:
@@ -213,7 +219,12 @@ class Scanner:
         query = f"SELECT {renamed} FROM (SELECT {named} FROM ({table.query}))"
         types = self.session.types(query) if time_fields or "value" in fields else {}
         if "value" in fields:
-            query, keys = NumberReader.select(query, types["value"]), [*keys, "value number", "value text"]
+            number = NumberReader.number("value", types["value"])
+            text = NumberReader.text("value", types["value"], '"value number"')
+            query = (
+                f'SELECT *, {text} AS "value text" FROM (SELECT *, {number} AS "value number" FROM ({query}))'
+            )
+            keys = [*keys, "value number", "value text"]
         times = TimeReader(self.session, self.clock, table, types, births=("birth",))
         query = times.select(query, list(map(name, keys)), time_fields)
         return times, self.session.db.sql(query).to_arrow_reader(2 * BATCH_ROWS)
@@ -229,10 +240,11 @@ class Scanner:
             for key, count in zip(keys[dropped], counts, strict=True):
                 if verdicts.reasons[key] != EMPTY_ROW:
                     self.dropped[verdicts.reasons[key]] += count
-        self._check_size(table)
+        self.check_size(table)
         return positions.take(indices)
 
-    def _check_size(self, table: Table) -> None:
+    def check_size(self, table: Table) -> None:
+        """Refuse a table that has brought the codes past their limit."""
         if len(self.codes) > MAX_CODES_READ:
             raise InputError(
                 f"{table.place} has over {MAX_CODES_READ:,} distinct codes and labels, which is the limit; "
@@ -273,6 +285,10 @@ class _Verdicts(dict[str, int]):
         domain, system, code, label, timing, unit = (cells.get(each, "") for each in RawCode._fields[1:])
         raw = RawCode(domain, domain, system, code, " ".join(label.split()), timing, unit)
         return raw, cells.get("drop", "")
+
+
+def _kept(batch: pa.RecordBatch, fields: list[str], rows: np.ndarray | None) -> pa.RecordBatch:
+    return batch.select(fields) if rows is None else batch.select(fields).take(rows)
 
 
 def _flattened(fields: Fields) -> tuple[dict[str, str], dict[str, str]]:

@@ -1,7 +1,7 @@
 """The small tables that go with the data: outcomes, index times and code maps."""
 
 import shlex
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from phenoloom.core.durations import YEAR, duration
 from phenoloom.core.endpoint import Endpoint
 from phenoloom.core.errors import InputError
 from phenoloom.core.options import DataOptions
@@ -33,6 +34,8 @@ ID_NAMES = {
         "icustay_id",
     ),
 }
+# What a table with no other id may call that of its people.
+LAST_RESORT_IDS = ("recordid", "record_id", "seqn", "participant_id")
 TIME_NAMES = (
     "timestamp",
     "datetime",
@@ -48,6 +51,7 @@ TIME_NAMES = (
 DETAIL_NAMES = {
     "discharge_time": ("dischtime", "discharge_date", "discharge_datetime", "discharged_at"),
     "age": (),
+    "age_unit": ("age_units",),
     "sex": ("gender",),
     "site": (),
     "split": (),
@@ -55,10 +59,11 @@ DETAIL_NAMES = {
 _OUTCOME_NAMES = {**ID_NAMES, "outcome": ("boolean_value", "label"), "prediction_time": (), **DETAIL_NAMES}
 _INDEX_NAMES = {**ID_NAMES, "prediction_time": (), "index_time": ("index_date", "time", *TIME_NAMES)}
 _MAP_NAMES = {"code": (), "group": ()}
+_UNKNOWN = (*BLANKS, "not stated", "not_stated", "not recorded", "not_recorded", "missing")  # as an outcome
 _OUTCOMES = {
     **dict.fromkeys((*YES, "dead", "died", "deceased", "expired"), 1.0),
     **dict.fromkeys((*NO, "alive", "survived", "living"), 0.0),
-    **dict.fromkeys(BLANKS, np.nan),
+    **dict.fromkeys(_UNKNOWN, np.nan),
 }
 
 
@@ -72,7 +77,17 @@ def chosen_columns(options: DataOptions) -> dict[str, list[str]]:
 def expected_columns(wanted: Mapping[str, Collection[str]], options: DataOptions) -> set[str]:
     """Every name by which a table's header may be found."""
     names = (*wanted.values(), *chosen_columns(options).values())
-    return {*wanted, *(each for others in names for each in others)}
+    extras = map(plain_name, options.extra_columns)
+    return {*wanted, *(each for others in names for each in others), *extras, *LAST_RESORT_IDS, "id"}
+
+
+def extra_columns(table: Table, options: DataOptions) -> dict[str, str]:
+    """The table's column for each covariate and follow-up that it has, by its name in the records."""
+    return {
+        f"extra:{each}": plain_name(each)
+        for each in options.extra_columns
+        if plain_name(each) in table.columns
+    }
 
 
 def find_columns(table: Table, wanted: Mapping[str, Collection[str]], options: DataOptions) -> dict[str, str]:
@@ -92,6 +107,8 @@ def find_columns(table: Table, wanted: Mapping[str, Collection[str]], options: D
             if any(each.startswith(f"{column}#") for each in table.columns):
                 raise InputError(f"{table.place} has two columns named {column}")
             found[key] = column
+    if "patient_id" in wanted and not (found.keys() | chosen.keys()) & {*ID_NAMES}:
+        found |= {"patient_id": each for each in reversed(LAST_RESORT_IDS) if each in table.columns}
     return found
 
 
@@ -100,6 +117,20 @@ def years(age: str) -> str:
     bare = rf"regexp_replace({age}, '^\s*[<>=]+|\s*(\+|y\w*)\s*$', '', 'gi')"
     over = f"(ltrim({age}) LIKE '>%' AND ltrim({age}) NOT LIKE '>=%')::INTEGER"
     return f"try_cast(replace({bare}, ',', '.') AS DOUBLE) + {over}"
+
+
+def in_years(rows: pa.Table, place: str) -> pa.Table:
+    """`rows` with any `age_unit` applied to its `age`, and removed."""
+    if "age_unit" not in rows.column_names:
+        return rows
+    units, rows = rows["age_unit"].combine_chunks().dictionary_encode(), rows.drop_columns("age_unit")
+    if "age" not in rows.column_names:
+        return rows
+    short = {"": "y", "a": "y", "yr": "y", "m": "mo", "wk": "w"}
+    words = [unit.lower().removesuffix("s") for unit in units.dictionary.to_pylist()]
+    lengths = [duration(short.get(word, word), f"the age_unit of {place}") / YEAR for word in words]
+    ages = pc.multiply(rows["age"], pa.array(lengths, pa.float64()).take(units.indices))
+    return rows.set_column(rows.column_names.index("age"), "age", ages)
 
 
 def outcome_values(
@@ -117,7 +148,7 @@ def outcome_values(
         if not options.settled and (absent := set(wanted.to_pylist()) - set(pc.unique(cells).to_pylist())):
             some = ", ".join(sorted(filter(None, pc.unique(texts).to_pylist()))[:10])
             raise InputError(f"no outcome of {prefix} is {min(absent)!r}; its values include {some}")
-        happened, blank = (np.asarray(pc.is_in(cells, each)) for each in (wanted, pa.array(BLANKS)))
+        happened, blank = (np.asarray(pc.is_in(cells, each)) for each in (wanted, pa.array(_UNKNOWN)))
         return np.where(blank & ~happened, np.nan, happened)
     positions = pc.index_in(cells, pa.array(list(_OUTCOMES)))
     if positions.null_count:
@@ -185,17 +216,23 @@ def _only_table(scanner: Scanner, path: str, expected: Collection[str], what: st
     if not tables:
         raise InputError(f"{path} holds no tables")
     if Path(path).is_dir():
-        return Table(
-            path, " UNION ALL BY NAME ".join(f"({table.query})" for table in tables), tables[0].columns
-        )
+        return stacked(tables, path)
     # Of a workbook's sheets, the one that has the column that this kind of table is named for.
     return max(
         tables, key=lambda table: (plain_name(what) in table.columns, len(set(table.columns) & set(expected)))
     )
 
 
+def stacked(tables: Sequence[Table], place: str) -> Table:
+    """Several tables of one layout as one."""
+    query = " UNION ALL BY NAME ".join(f"({table.query})" for table in tables)
+    return Table(place, query, tables[0].columns)
+
+
 def _with_ids(table: Table, wanted: Mapping[str, Collection[str]], options: DataOptions) -> dict[str, str]:
     columns = find_columns(table, wanted, options)
+    if not columns.keys() & ID_NAMES and "id" in table.columns:
+        columns["patient_id"] = "id"
     if not columns.keys() & ID_NAMES:
         raise InputError(f"{table.place} has no column patient_id or stay_id")
     return columns
@@ -204,21 +241,23 @@ def _with_ids(table: Table, wanted: Mapping[str, Collection[str]], options: Data
 def _label_table(
     scanner: Scanner, table: Table, columns: Mapping[str, str], time: str, options: DataOptions
 ) -> LabelTable:
-    fields = {key: name(column) for key, column in columns.items()}
+    extras = extra_columns(table, options) if "outcome" in columns else {}
+    fields = {key: f"{name(column)}::VARCHAR" for key, column in extras.items()}
+    fields |= {key: name(column) for key, column in columns.items()}
     ids = [key for key in ID_NAMES if key in columns]
     # Blank out a header that is there again, where files were joined.
     header = f"lower(trim({fields[ids[0]]})) = '{columns[ids[0]]}'"
     fields = {key: f"CASE WHEN ({header}) IS NOT TRUE THEN {cell} END" for key, cell in fields.items()}
     if "age" in fields:
         fields["age"] = years(f"({fields['age']})::VARCHAR")
-    rows = scanner.small_table(table, fields, (time, "discharge_time"))
+    rows = in_years(scanner.small_table(table, fields, (time, "discharge_time")), table.place)
     patient_id, stay_id = (rows[key].combine_chunks() if key in ids else None for key in ID_NAMES)
     labels = LabelTable(table.place, patient_id, stay_id)
     if "outcome" in columns:
         file = options.endpoint and options.endpoint.file
         prefix = f"{file}:{columns['outcome']}" if file else columns["outcome"]
         outcome = outcome_values(rows["outcome"].combine_chunks(), table.row, prefix, options)
-        details = {key: rows[key] for key in DETAIL_NAMES if key in columns}
+        details = {key: rows[key] for key in (*DETAIL_NAMES, *extras) if key in rows.column_names}
         if details.pop("discharge_time", None) is not None:
             details["end"] = closing_time(rows, "discharge_time")
         labels = replace(labels, outcome=outcome, details=pa.table(details) if details else None)

@@ -141,12 +141,15 @@ def as_table(session: Session, place: str, relation: str) -> Table:
     )
 
 
-def with_numbers(session: Session, table: Table, ids: Collection[str], times: Collection[str]) -> Table:
-    """`table` with whole-number ids and small numeric times left as numbers, which are read much faster."""
+def with_numbers(
+    session: Session, table: Table, ids: Collection[str], times: Collection[str], values: Collection[str] = ()
+) -> Table:
+    """`table` with whole-number ids, small numeric times and values left as numbers, which are read much faster."""
     if table.typed is None:
         return table
     types = session.types(table.typed)
     numbers = [column for column in ids if re.fullmatch("U?((TINY|SMALL|BIG)INT|INTEGER)", types[column])]
+    numbers += [column for column in values if re.search("INT$|INTEGER|DOUBLE|FLOAT|DECIMAL", types[column])]
     for column in times:
         if re.search("INT$|INTEGER|DOUBLE", types[column]):
             # Larger ones may be dates such as 20240131, which only the reader of text tells apart.

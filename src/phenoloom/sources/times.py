@@ -26,6 +26,7 @@ from phenoloom.sources.stores import Table
 
 _NO_DATE = r"^(0+([-/.]0+[-/.]0+([ T].*)?)?|-?infinity|-1)$"  # such as MySQL's 0000-00-00
 _COMPACT_DATE = r"^((1[789]|2[012])\d\d(0\d|1[012])[0-3]\d|99991231)([012]\d[0-5]\d([0-5]\d)?)?(\.0+)?$"
+_ELAPSED = r"^(?P<sign>-?)(?P<hours>\d{1,6}):(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-5]\d(?:\.\d+)?))?$"
 # Unix times from 1973 to 2286 lie between these in seconds, and a thousand times higher in each finer unit.
 _MIN_EPOCH, _MAX_EPOCH = 1e8, 1e10
 _SAS_ORIGIN = -3653 * DAY  # 1960-01-01, from which Stata counts too
@@ -84,13 +85,16 @@ class Clock:
     cleaned: Counter[str] = field(default_factory=Counter)  # cells that were not read as they stand
     first_place: str = "the rest of the data"  # the table that settled `kind`
     origin: int | None = None  # the moment that the number 0 stands for, if the user has said
+    elapsed: bool = False  # 07:30 is known to be a time since the start, and no time of day
     columns: list["_Column"] = field(default_factory=list)  # those on the calendar that have been read
 
     @classmethod
     def of(cls, time_unit: str | None, date_order: str | None, kind: ClockKind | None) -> "Clock":
         """`time_unit` is a length such as "1h", perhaps with an origin: "1s since 1960"."""
         length, *since = re.split(r"(?i)\s+since\s+", (time_unit or "1d").strip(), maxsplit=1)
-        clock = cls(duration(length, "--time-unit"), date_order, kind, bool(time_unit))
+        clock = cls(
+            duration(length, "--time-unit"), date_order, kind, bool(time_unit), elapsed=bool(time_unit)
+        )
         if since:
             try:
                 clock.origin = int(np.datetime64(since[0], "us").astype(np.int64))
@@ -309,6 +313,14 @@ class TimeReader:
         unread = _Unread(self._table, column, self._columns[column])
         words = pa.array([*BLANKS, *map(str.lower, self._nulls.of_column())])
         blank = pc.is_in(pc.utf8_lower(unread.texts), words).to_numpy(zero_copy_only=False)
+        elapsed = unread.matches(_ELAPSED)
+        if 2 * elapsed.sum() > (~blank).sum() and "calendar" not in (
+            self._clock.kind,
+            self._kinds.get(column),
+        ):
+            unread.refuse(~elapsed & ~blank, "is not in hours and minutes, as the other times are")
+            unread.fill(self._elapsed(unread, elapsed & ~blank), np.zeros(len(blank), bool))
+            return None
         number, no_date = unread.matches(f"^{NUMBER}$") & ~blank, unread.matches(_NO_DATE)
         if number.any():
             compact = unread.matches(_COMPACT_DATE)
@@ -344,6 +356,22 @@ class TimeReader:
             dates.unread.fill(dates.readings[best], dates.dated)
             if not dates.blank.all():
                 self._expect("calendar")
+
+    def _elapsed(self, unread: _Unread, given: np.ndarray) -> np.ndarray:
+        """Times such as 47:30. Until one reaches 24 hours, they could be times of day whose date is missing."""
+        parts = pc.extract_regex(pc.if_else(given, unread.texts, "0:00"), _ELAPSED)
+        times = sum(
+            pc.utf8_lpad(parts.field(part), 1, "0").cast(pa.float64()).to_numpy() * length
+            for part, length in (("hours", HOUR), ("minutes", 60 * SECOND), ("seconds", SECOND))
+        ) * np.where(pc.equal(parts.field("sign"), "-"), -1, 1)
+        self._clock.elapsed |= bool(((times >= DAY) | (times < 0)).any())
+        if not self._clock.elapsed:
+            fault = (
+                "is no date; add the column `date` or, if it is the time since admission, give --time-unit 1h"
+            )
+            unread.refuse(given, fault)
+        self._expect("number")
+        return np.where(given, times.round().astype(np.int64), NO_TIME)
 
     def _numbers(self, column: str, unread: _Unread, number: np.ndarray) -> np.ndarray:
         comma, thousands = unread.matches(","), unread.matches(r"^[-+]?[1-9]\d{0,2},\d{3}$")

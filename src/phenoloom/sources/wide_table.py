@@ -1,0 +1,235 @@
+"""Wide tables: a row is a stay or a visit, and its columns hold codes, flags or measurements."""
+
+import fnmatch
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from phenoloom.core.errors import InputError
+from phenoloom.core.options import DataOptions
+from phenoloom.core.records import MEASUREMENT, RawCode, Rows
+from phenoloom.sources.distinct import JOINT
+from phenoloom.sources.event_codes import SAYS_NO, domain_name, says_no, system_name
+from phenoloom.sources.numbers import NumberReader
+from phenoloom.sources.scan import Scanner
+from phenoloom.sources.session import BLANKS, YES, literal, name, plain_name, reading
+from phenoloom.sources.stores import Table
+
+Kind = Literal["codes", "flags", "values"]
+_ROW = RawCode("", "", "", "row", "", "")  # the code of a whole row, until its cells take its place
+_EMPTY, _NO = -1, -2  # in place of a cell's code
+EMPTY_CELLS = "empty cells of a wide table"
+# Units as they end a column's plain name.
+_UNITS = {
+    plain_name(unit): unit
+    for unit in (
+        *("mg/dL", "g/dL", "ug/dL", "mg/L", "g/L", "ug/L", "ng/L", "ng/mL", "pg/mL", "ug/mL", "mL/min"),
+        *("mmol/L", "umol/L", "nmol/L", "pmol/L", "mEq/L", "mmol/mol", "U/L", "IU/L", "mIU/L", "1000/uL"),
+        *("fL", "mmHg", "kPa", "bpm", "kg", "kg/m2", "cm"),
+    )
+} | {"pct": "%", "percent": "%"}
+_WITH_UNIT = re.compile(rf"(.+?)_({'|'.join(_UNITS)})")
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A column of codes, a flag or a measurement."""
+
+    column: str
+    kind: Kind
+    domain: str
+
+
+def column_patterns(options: DataOptions) -> list[tuple[Kind, str, str]]:
+    """Each pattern of `--codes`, `--flags` and `--values`, after its kind and its domain."""
+    patterns: list[tuple[Kind, str, str]] = [("codes", *each) for each in options.codes.items()]
+    patterns += [("flags", *each) for each in options.flags.items()]
+    return [*patterns, ("values", MEASUREMENT, options.values)] if options.values else patterns
+
+
+def find_features(
+    columns: Collection[str], options: DataOptions, barred: Collection[str], by_name_only: Collection[str]
+) -> list[Feature]:
+    """The columns that the options choose, each under the first that fits. "!" before a glob leaves out.
+
+    `barred` columns, such as the outcome, are never chosen, and no wildcard chooses one of `by_name_only`.
+    """
+    features: dict[str, Feature] = {}
+    for kind, domain, pattern in column_patterns(options):
+        globs = [each.strip() for each in re.split("[|,]", pattern)]
+        wanted = [_plain_glob(each) for each in globs if not each.startswith("!")] or ["*"]
+        unwanted = [_plain_glob(each[1:]) for each in globs if each.startswith("!")]
+        for column in columns:
+            fits = column in wanted if column in by_name_only else _fits(column, wanted)
+            if fits and not (column in barred or column.startswith("#") or _fits(column, unwanted)):
+                features.setdefault(column, Feature(column, kind, domain_name(domain)))
+    return [features[column] for column in columns if column in features]
+
+
+def _plain_glob(glob: str) -> str:
+    """A glob for plain names, from one for names as the header has them."""
+    return re.sub(r"(\[.*?\])|[^\w*?[]+", lambda found: found[1] or "_", glob.casefold()).strip("_")
+
+
+def _fits(column: str, globs: Collection[str]) -> bool:
+    return any(fnmatch.fnmatchcase(column, re.sub("_+", "_", glob)) for glob in globs)
+
+
+def scan_wide(
+    scanner: Scanner, table: Table, fields: Mapping[str, str], features: list[Feature], id_prefix: str
+) -> None:
+    """Add one event for each cell that holds something. `fields` is the SQL for what a row says of its stay.
+
+    Rows that need an id get their number, after `id_prefix`.
+    """
+    if twice := [each.column for each in features if "#" in each.column]:
+        raise InputError(f"{table.place} has two columns named {twice[0].partition('#')[0]}")
+    fields = dict(fields)
+    system = fields.pop("system", None)
+    with reading(table.place):
+        table, fields = _with_ids(scanner, _without_empty_rows(table, fields, features), fields, id_prefix)
+        types = scanner.session.types(table.query)
+    readers: list[_Texts | _Values] = []
+    for feature in features:
+        cell, key = name(feature.column), f"cell {len(readers)}"
+        if feature.kind == "values":
+            number = NumberReader.number(cell, types[feature.column])
+            fields |= {key: number, f"{key} text": NumberReader.text(cell, types[feature.column], number)}
+            readers.append(_Values(scanner, feature, key, table.place))
+        else:
+            of_row = system if system and feature.kind == "codes" else None
+            fields[key] = f"{cell}::VARCHAR" + (f" || chr(31) || coalesce({of_row}, '')" if of_row else "")
+            readers.append(_Texts(scanner, feature, key))
+
+    def read_cells(batch: pa.RecordBatch) -> None:
+        for reader in readers:
+            reader.read(batch)
+
+    first = len(scanner.batches)
+    fields["drop"] = f"CASE WHEN {fields['patient_id']} IS NULL THEN 'no patient id' END"
+    fields["code"] = "1::TINYINT"
+    scanner.events(table, fields, lambda _, reason: (_ROW, reason), read_cells=read_cells)
+    scanner.codes.pop(_ROW, None)  # the last so far, since the cells get theirs below
+    for reader in readers:
+        reader.settle()
+        scanner.check_size(table)
+    for number, rows in enumerate(scanner.batches[first:]):
+        _spread(scanner, rows, [reader.cells(number) for reader in readers])
+
+
+def _without_empty_rows(table: Table, fields: Mapping[str, str], features: list[Feature]) -> Table:
+    """Empty rows, and the header again where files were joined, are no stays."""
+    used = [each.column for each in features]
+    used = [column for column in table.columns if name(column) in fields.values()] + used
+    filled = " OR ".join(f"{name(column)} IS NOT NULL" for column in used)
+    if table.lines_above:
+        bare = f"regexp_replace(lower({name(used[0])}), '[^\\pL\\pN]', '', 'g')"
+        filled = f"({filled}) AND {bare} IS DISTINCT FROM {literal(used[0].replace('_', ''))}"
+    elif "patient_id" not in fields:  # in a typed table, such a row is a stay of which nothing is known
+        return table
+    return replace(table, query=f"SELECT * FROM ({table.query}) WHERE {filled}")
+
+
+def _with_ids(
+    scanner: Scanner, table: Table, fields: dict[str, str], prefix: str
+) -> tuple[Table, dict[str, str]]:
+    """Where nothing else tells stays apart, each row is one."""
+    if "patient_id" not in fields and "stay_id" in fields:
+        return table, fields | {"patient_id": fields["stay_id"]}
+    if patient := fields.get("patient_id"):
+        repeats = f"SELECT count({patient}) > count(DISTINCT {patient}) FROM ({table.query})"
+        apart = fields.keys() & {"stay_id", "time", "admitted", "discharged"}
+        if apart or not scanner.session.db.execute(repeats).fetchall()[0][0]:
+            return table, fields
+    numbered = f'SELECT *, {literal(prefix)} || row_number() OVER () AS "#row" FROM ({table.query})'
+    return replace(table, query=numbered), fields | {"stay_id" if patient else "patient_id": '"#row"'}
+
+
+class _Texts:
+    """A column of codes or a flag. Each distinct text is judged once."""
+
+    def __init__(self, scanner: Scanner, feature: Feature, key: str) -> None:
+        self._scanner, self._feature, self._key = scanner, feature, key
+        self._batches: list[pa.DictionaryArray] = []
+        self._positions: dict[str | None, int] = {None: _EMPTY}
+        self._nulls = scanner.session.nulls.of_column()
+
+    def read(self, batch: pa.RecordBatch) -> None:
+        self._batches.append(pc.dictionary_encode(batch[self._key], null_encoding="encode"))
+
+    def settle(self) -> None:
+        for texts in self._batches:
+            for text in texts.dictionary.to_pylist():
+                if text not in self._positions:
+                    self._positions[text] = self._position(text)
+
+    def cells(self, number: int) -> tuple[np.ndarray, None]:
+        texts = self._batches[number]
+        positions = np.array([self._positions[text] for text in texts.dictionary.to_pylist()], np.int32)
+        return positions.take(texts.indices.to_numpy()), None
+
+    def _position(self, cell: str) -> int:
+        text, _, system = (part.strip() for part in cell.partition(JOINT))
+        if text in self._nulls or text.casefold() in BLANKS:
+            return _EMPTY
+        if self._feature.kind == "codes":
+            code = text.rstrip("- ")  # files of fixed width pad short codes so
+        else:
+            code, level = _flag_name(self._feature.column), re.sub(r"(?<=\d)[.,]0+$", "", text.casefold())
+            if says_no(level):
+                return _NO
+            code += "" if level in (*YES, "x", "checked", "present") else f": {level}"
+        domain, codes = self._feature.domain, self._scanner.codes
+        raw = RawCode(domain, domain, system_name(system), code, "", "")
+        return codes.setdefault(raw, len(codes)) if code else _EMPTY
+
+
+def _flag_name(column: str) -> str:
+    """The plain name, but an ICD code such as I50.9 as it was."""
+    return column.upper().replace("_", ".") if re.fullmatch(r"[a-z]\d\d(_\d\w*)?", column) else column
+
+
+class _Values:
+    """A column of measurements."""
+
+    def __init__(self, scanner: Scanner, feature: Feature, key: str, place: str) -> None:
+        self._scanner, self._feature, self._key = scanner, feature, key
+        self._numbers = NumberReader(scanner.session.nulls, f"{place}, column {feature.column}")
+        self._batches: list[np.ndarray] = []
+
+    def read(self, batch: pa.RecordBatch) -> None:
+        self._batches.append(self._numbers.read(batch[self._key], batch[f"{self._key} text"]))
+
+    def settle(self) -> None:
+        scanner, column = self._scanner, self._feature.column
+        if n_words := sum(len(rows) for _, rows, _ in self._numbers.settle(scanner.clock.cleaned)):
+            scanner.dropped[f"words in {column}, a column of --values"] += n_words
+            scanner.clock.cleaned[EMPTY_CELLS] -= n_words
+        stem, unit = found.groups() if (found := _WITH_UNIT.fullmatch(column)) else (column, "")
+        initials = len(stem) <= len("bun") and stem != "age"
+        label = stem.upper() if initials else stem.replace("_", " ").capitalize()
+        self._raw = RawCode(MEASUREMENT, MEASUREMENT, "", column, label, "", _UNITS.get(unit, ""))
+
+    def cells(self, number: int) -> tuple[np.ndarray, np.ndarray]:
+        values, codes = self._batches[number], self._scanner.codes
+        position = _EMPTY if np.isnan(values).all() else codes.setdefault(self._raw, len(codes))
+        return np.where(np.isnan(values), np.int32(_EMPTY), np.int32(position)), values
+
+
+def _spread(scanner: Scanner, rows: Rows, columns: list[tuple[np.ndarray, np.ndarray | None]]) -> None:
+    """Make each row into one for each of its cells that is an event, and count the other cells."""
+    codes = np.column_stack([codes for codes, _ in columns])
+    events = codes >= 0
+    n_events, n_no = events.sum(axis=1), int((codes == _NO).sum())
+    scanner.dropped[SAYS_NO] += n_no
+    scanner.clock.cleaned[EMPTY_CELLS] += codes.size - int(n_events.sum()) - n_no
+    rows.keep(np.repeat(np.arange(len(codes)), n_events))
+    rows.code = codes[events]
+    if any(values is not None for _, values in columns):
+        blank = np.full(len(codes), np.nan, np.float32)
+        rows.value = np.column_stack([blank if values is None else values for _, values in columns])[events]
