@@ -29,6 +29,8 @@ from phenoloom.sources.session import literal, name, plain_name, reading
 from phenoloom.sources.side_tables import (
     DETAIL_NAMES,
     ID_NAMES,
+    PERSON_NAMES,
+    ROW_IDS,
     TIME_NAMES,
     chosen_columns,
     expected_columns,
@@ -69,7 +71,6 @@ COLUMNS = {
 }
 _TEST_NAMES = ("parameter", "test", "test_name", "variable", "analyte", "itemid")  # a code, beside a value
 _OF_THE_EVENT = ("code", "value", "unit", "domain", "label")  # which a wide table's columns are not
-_WIDE_PATIENT_IDS = ("patient_nbr", "patient_no", "patient_number", "patient", "mrn")
 # For a readmission: the columns that say whether a stay ended in death, unless --columns outcome names one.
 _DEATH_COLUMNS = ("mortality", "death", "died", "dead", "deceased", "expired", "hospital_expire_flag")
 _FIELDS = {
@@ -121,7 +122,7 @@ def read_event_tables(scanner: Scanner, store: Store, options: DataOptions) -> R
     if unknown := [key for key in options.columns if key not in (*COLUMNS, "outcome")]:
         raise InputError(f"--columns can name {', '.join(COLUMNS)} and outcome, not {unknown[0]}")
     candidates = _outcome_columns(options)
-    expected = expected_columns(COLUMNS, options) | {*candidates, *_TEST_NAMES, *_WIDE_PATIENT_IDS}
+    expected = expected_columns(COLUMNS, options) | {*candidates, *_TEST_NAMES, *PERSON_NAMES}
     expected |= {plain_name(part) for *_, pattern in column_patterns(options) for part in pattern.split("|")}
     tables, others = _event_tables(store, options, expected)
     long = [each for each in tables if each.is_long]
@@ -309,7 +310,7 @@ def _found(entry: Entry, table: Table, options: DataOptions) -> _Found:
         return found
     of_rows = {key: column for key, column in columns.items() if key not in _OF_THE_EVENT}
     if "patient_id" not in of_rows:
-        names = _WIDE_PATIENT_IDS + ("id",) * ("stay_id" not in of_rows)
+        names = PERSON_NAMES + ROW_IDS * ("stay_id" not in of_rows)
         of_rows |= find_columns(table, {"patient_id": names}, options)
     barred |= {column for key, column in of_rows.items() if key not in ("age", "sex", "site")}
     by_name_only = {*of_rows.values(), *extra_columns(table, options).values(), *_DEATH_COLUMNS}

@@ -34,8 +34,9 @@ ID_NAMES = {
         "icustay_id",
     ),
 }
-# What a table with no other id may call that of its people.
-LAST_RESORT_IDS = ("recordid", "record_id", "seqn", "participant_id")
+PERSON_NAMES = ("patient_nbr", "patient_no", "patient_number", "patient", "mrn")  # in a wide table
+# The id of a person only in a table that has no other. In one with a row a stay, so are `ROW_IDS`.
+_LAST_RESORT_IDS, ROW_IDS = ("recordid", "seqn", "participant_id"), ("record_id", "id")
 TIME_NAMES = (
     "timestamp",
     "datetime",
@@ -78,7 +79,7 @@ def expected_columns(wanted: Mapping[str, Collection[str]], options: DataOptions
     """Every name by which a table's header may be found."""
     names = (*wanted.values(), *chosen_columns(options).values())
     extras = map(plain_name, options.extra_columns)
-    return {*wanted, *(each for others in names for each in others), *extras, *LAST_RESORT_IDS, "id"}
+    return {*wanted, *(each for others in names for each in others), *extras, *_LAST_RESORT_IDS, *ROW_IDS}
 
 
 def extra_columns(table: Table, options: DataOptions) -> dict[str, str]:
@@ -107,8 +108,9 @@ def find_columns(table: Table, wanted: Mapping[str, Collection[str]], options: D
             if any(each.startswith(f"{column}#") for each in table.columns):
                 raise InputError(f"{table.place} has two columns named {column}")
             found[key] = column
-    if "patient_id" in wanted and not (found.keys() | chosen.keys()) & {*ID_NAMES}:
-        found |= {"patient_id": each for each in reversed(LAST_RESORT_IDS) if each in table.columns}
+    has_id = (found.keys() | chosen.keys()) & {*ID_NAMES} or {*PERSON_NAMES} & {*table.columns}
+    if "stay_id" in wanted and not has_id:
+        found |= find_columns(table, {"patient_id": _LAST_RESORT_IDS}, options)
     return found
 
 
@@ -231,8 +233,8 @@ def stacked(tables: Sequence[Table], place: str) -> Table:
 
 def _with_ids(table: Table, wanted: Mapping[str, Collection[str]], options: DataOptions) -> dict[str, str]:
     columns = find_columns(table, wanted, options)
-    if not columns.keys() & ID_NAMES and "id" in table.columns:
-        columns["patient_id"] = "id"
+    if not columns.keys() & ID_NAMES:
+        columns |= find_columns(table, {"patient_id": ROW_IDS}, options)
     if not columns.keys() & ID_NAMES:
         raise InputError(f"{table.place} has no column patient_id or stay_id")
     return columns
