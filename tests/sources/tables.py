@@ -7,6 +7,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from phenoloom.core.options import DataOptions
+from phenoloom.sources.opening import open_records
 from phenoloom.study.loading import load_cohort
 
 EICU = {
@@ -138,3 +139,20 @@ def whole(cohort):
     """All that a model sees of a cohort."""
     stays = cohort.stays.to_pydict() | {"outcome": list(map(str, cohort.outcome))}
     return stays, cohort.codes, {stay: sorted(rows) for stay, rows in steps(cohort).items()}
+
+
+def read(data, **options):
+    """The records, before any preparation."""
+    with open_records(data, DataOptions(**options), "stay") as records:
+        return records
+
+
+def read_rows(records):
+    """Each row as its patient, domain, code, value and unit."""
+    found = []
+    for rows in records.batches:
+        values = [None] * len(rows.code) if rows.value is None else rows.value.tolist()
+        for subject, code, value in zip(rows.subject, rows.code, values, strict=True):
+            raw, patient = records.codes[code], records.subjects["patient_id"][subject].as_py()
+            found.append((patient, raw.domain, raw.code, value if value == value else None, raw.unit))
+    return found
