@@ -90,10 +90,13 @@ def test_two_sets_of_series_with_two_outcome_files(tmp_path, ending):
     write(tmp_path / "Outcomes-a.txt", "RecordID,SOFA,In-hospital_death\n11,3,0")
     write(tmp_path / "Outcomes-b.txt", "RecordID,SOFA,In-hospital_death\n12,9,1")
     options = {"outcome": "In-hospital_death", "missing": ("-1",), "observe": "48h"}
-    cohort = load(data, covariates=("SOFA",), **options)
+    cohort = load(data, **options)
     assert (column(cohort, "age"), column(cohort, "sex")) == ([54, 76], ["1", "1"])
     assert cohort.outcome.tolist() == [0, 1]
-    assert cohort.covariates["SOFA"].to_pylist() == [3, 9]
+    assert read(data, covariates=("SOFA",), **options).outcomes.details["extra:SOFA"].to_pylist() == [
+        "3",
+        "9",
+    ]
     assert set(cohort.codes.domains) == {"measurement"}
     assert cohort.events.value.tolist() == [54, 170, 80, 76, 170, 80]
     assert read(data, **options).batches[0].time.tolist() == [0, HOUR // 2, 47.5 * HOUR]

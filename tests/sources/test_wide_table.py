@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import phenoloom
 from phenoloom.core.errors import InputError
+from phenoloom.core.options import FittedPreparation
 from tests.sources.tables import codes, column, folder, load, read, read_rows, whole, write
 
 STAYS = """Age,Age Unit,Sex,Status,DX1,DX2,Insulin,Smoker,Creatinine (mg/dL),Months
@@ -88,14 +89,15 @@ def test_a_system_column_applies_to_the_codes_of_its_row(tmp_path):
 @pytest.mark.parametrize("values", ["bmi", None])
 def test_people_beside_long_tables(tmp_path, outcome, values):
     tables = {
-        "people": "person_id,age,sex,died,income,bmi\n1,50,F,1,low,31\n2,60,M,0,high,22",
-        "conditions": "person_id,code\n1,asthma\n2,gout",
+        "people": "person_id,age,sex,died,income,bmi\n1,50,F,1,low,31\n2,60,M,0,high,22\n3,70,M,1,high,25",
+        "conditions": "person_id,code\n1,asthma\n2,gout\n3,gout",
     }
     options = {"values": values, "outcome": outcome, "covariates": ("age", "income"), "observe": "stay"}
-    cohort = load(folder(tmp_path, tables), **options)
+    fitted = None if outcome else FittedPreparation(measured=True)  # as when a saved model scores
+    cohort = load(folder(tmp_path, tables), fitted=fitted, **options)
     assert sorted(codes(cohort)["1"]) == ["asthma", "bmi"][: 1 + bool(values)]
-    assert cohort.covariates.to_pydict() == {"age": [50, 60], "income": ["low", "high"]}
-    assert not outcome or cohort.outcome.tolist() == [1, 0]
+    assert cohort.covariates.to_pydict() == {"age": [50, 60, 70], "income": ["low", "high", "high"]}
+    assert not outcome or cohort.outcome.tolist() == [1, 0, 1]
 
 
 @pytest.mark.parametrize(
