@@ -1,6 +1,7 @@
 """The stays under study, their events, and the account of what was left out."""
 
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -24,7 +25,7 @@ class Stage:
 class Design:
     """The words in which a report speaks of a study."""
 
-    noun: str = "stays"  # or "people"
+    noun: Literal["stays", "people"] = "stays"
     window: str = ""  # as in "the events of the first 24 hours"
     outcome: str | None = None  # where the option's own text would not do
     retrospective: bool = False  # the window may hold the outcome, or what follows it

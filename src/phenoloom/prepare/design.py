@@ -20,7 +20,7 @@ def design_of(table: pa.Table, unit: str, records: Records, plan: Plan) -> Desig
     people = pc.count_distinct(table["patient_id"]).as_py() == len(table) and bool(
         (records.clock != "stay" and (options.index_code or baseline or of_years)) or unit == "patient"
     )
-    length = in_words(str(options.observe)) if plan.observe else None
+    length = in_words(str(options.observe)).removeprefix("1 ") if plan.observe else None
     if closes:
         index = (
             f"the first code matching {quoted(options.index_code)}"
