@@ -1,5 +1,6 @@
 """Outcome labels, and the calibrated logistic regression that turns memberships into risks."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from sklearn.utils import ClassifierTags
 from sklearn.utils.validation import check_is_fitted
 
 from phenoloom.core.errors import InputError
+from phenoloom.outcomes.formula import RiskFormula
 
 # Prior variances of the log-odds that all features together explain. They do not depend on any unit.
 _PRIOR_VARIANCES = 0.02 * 3.0 ** np.arange(8)
@@ -17,6 +19,9 @@ _SLOPE_PRECISION = 4.0  # a calibration slope is 1, give or take 0.5, until the 
 _ENOUGH_EVENTS, _CONTROLS_PER_EVENT, _MIN_CONTROLS = 20_000, 2, 5000
 _BINS = 1000
 _CHUNK = 65_536  # rows held in float64 at once
+
+# From features, and a factor for their coefficients if they flatter the stays, to `coef_` and `intercept_`.
+Regression = Callable[..., tuple[np.ndarray, float]]
 
 
 def check_outcome(y: Any, n_patients: int) -> np.ndarray:
@@ -42,6 +47,16 @@ def check_outcome(y: Any, n_patients: int) -> np.ndarray:
             "patients. Prediction needs both 0 and 1"
         )
     return labels
+
+
+def check_expected(expected: Any, y: np.ndarray | None) -> np.ndarray | None:
+    """Each patient's expected number of events, as floats."""
+    if expected is None:
+        return None
+    values = np.asarray(expected, dtype=np.float64)
+    if y is None or values.shape != y.shape or not (np.isfinite(values) & (values >= 0)).all():
+        raise InputError("expected needs y, and one finite number of at least 0 for each patient")
+    return values
 
 
 def sample_classes(y: np.ndarray, generator: np.random.Generator) -> np.ndarray:
@@ -186,6 +201,10 @@ class RiskMixin:
     def _set_head(self, coef: np.ndarray, intercept: float) -> None:
         self.coef_, self.intercept_, self.classes_ = coef, intercept, np.array([0, 1])
 
+    def refit_risk(self, X: Any, residuals: np.ndarray, regress: Regression) -> None:
+        """Replace the logistic regression by `regress`. `residuals` are the events of X less those expected."""
+        self._set_head(*regress(self._risk_features(X)))
+
     def risk_contributions(self, X: Any, **inputs: Any) -> np.ndarray:
         """What each phenotype adds to each patient's log-odds: (patients, n_components)."""
         check_is_fitted(self)
@@ -198,13 +217,17 @@ class RiskMixin:
         return self.risk_contributions(X, **inputs).sum(axis=1) + self.intercept_
 
     def predict_proba(self, X: Any, **inputs: Any) -> np.ndarray:
-        """The probabilities of outcome 0 and outcome 1: (patients, 2)."""
-        log_odds = self.decision_function(X, **inputs)
-        return expit(np.column_stack([-log_odds, log_odds]))
+        """The probabilities of outcome 0 and outcome 1: (patients, 2).
+
+        The model of a study gives them at its horizon, if it has one, and for average covariates.
+        """
+        linear_predictor = self.decision_function(X, **inputs)
+        risk = RiskFormula.of(self).risk(linear_predictor)
+        return np.column_stack([1 - risk, risk])
 
     def predict(self, X: Any, **inputs: Any) -> np.ndarray:
         """The likelier outcome, 0 or 1: (patients,)."""
-        return (self.decision_function(X, **inputs) > 0).astype(np.int64)
+        return (self.predict_proba(X, **inputs)[:, 1] > 0.5).astype(np.int64)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()  # type: ignore[misc]

@@ -50,9 +50,11 @@ def metrics(report: ReportData) -> dict[str, Any]:
             ("", scores.model),
             ("reference_", scores.reference),
             ("yardstick_", scores.reference),
+            ("covariates_", scores.covariates),
         ):
             if own:
                 found |= {prefix + key: own.auc.value, f"{prefix}{key}_interval": [own.auc.low, own.auc.high]}
+        found |= {"horizon": report.terms.horizon} if report.terms.horizon else {}
         found |= {"brier": scores.model.brier.value, "calibration_slope": scores.model.slope}
         found |= {f"{key}_by_step": [each.value for each in scores.by_step]} if scores.by_step else {}
     found |= plain["predictions"]

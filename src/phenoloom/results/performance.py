@@ -11,6 +11,9 @@ class Terms(Record):
     key: str = "auc"  # in metrics.json
     score: str = "AUC"
     effect: str = "Odds ratio"
+    horizon: str | None = None  # of a time to an event: rates and risks are cumulative incidences by then
+    competing: bool = False  # whether death competes with the event
+    covariates: list[str] = Field(default_factory=list)  # by which risks and effects are adjusted
 
 
 class Cell(Record):
@@ -44,6 +47,8 @@ class Performance(Cell):
     model: RiskScores
     reference: RiskScores | None = Field(validation_alias="yardstick", serialization_alias="yardstick")
     gap: Estimate | None  # the model's score less the reference model's
+    covariates: RiskScores | None = None  # of the covariates alone
+    covariate_gap: Estimate | None = None
     subgroups: dict[str, list[Subgroup]]
     by_step: list[Estimate]
 

@@ -126,15 +126,19 @@ def _variance_removed() -> float:
 
 
 def outcome_column(
-    associations: Associations, counts: PairCounts, presence: sparse.csr_array, y: np.ndarray | None
+    associations: Associations,
+    counts: PairCounts,
+    presence: sparse.csr_array,
+    y: np.ndarray | None,
+    expected: np.ndarray | None = None,
 ) -> OutcomeColumn:
-    """The outcome's column, within strata and from the labelled stays. With one class it has no weight."""
+    """The column of `y - expected`, within strata and from the labelled stays. With one class it has no weight."""
     if y is None or not 0 < np.nansum(y) < (~np.isnan(y)).sum():
         return OutcomeColumn(np.zeros(len(counts.codes)), 0.0, np.zeros(len(counts.codes)), 0)
     strata, known = counts.strata, ~np.isnan(y)
     rate = float(y[known].mean())
     freedom = strata.degrees_of_freedom(np.bincount(strata.of_stay, known)).diagonal()
-    sums = (strata.centred(y).astype(np.float32) @ presence)[counts.codes]
-    return associations.outcome(
-        sums / freedom[counts.modes] / np.sqrt(rate * (1 - rate)), rate, freedom.max()
-    )
+    residuals = y if expected is None else y - expected
+    sums = (strata.centred(residuals).astype(np.float32) @ presence)[counts.codes]
+    spread = max(residuals[known].std(), 1e-12)
+    return associations.outcome(sums / freedom[counts.modes] / spread, rate, freedom.max())

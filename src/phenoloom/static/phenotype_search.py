@@ -75,11 +75,17 @@ class PhenotypeSearch:
             )
             np.fill_diagonal(self._pairs, 0)
 
-    def find(self, rank: int, y: np.ndarray | None, generator: np.random.Generator) -> Found:
+    def find(
+        self,
+        rank: int,
+        y: np.ndarray | None,
+        generator: np.random.Generator,
+        expected: np.ndarray | None = None,
+    ) -> Found:
         """The best of the starts. `y` is 0, 1 or NaN for each stay that was counted."""
         size, distinctness, n_init, max_iter, tol = self.settings
         associations, codes = self.associations, self.counts.codes
-        outcome = outcome_column(associations, self.counts, self.presence, y)
+        outcome = outcome_column(associations, self.counts, self.presence, y, expected)
         penalties = Penalties(
             size,
             MAX_OVERLAP_PENALTY * distinctness**4,

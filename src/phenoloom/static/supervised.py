@@ -1,6 +1,7 @@
 """Short phenotypes of codes that occur together, whose memberships predict an outcome."""
 
 import warnings
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -12,9 +13,11 @@ from phenoloom.core.errors import InputError
 from phenoloom.engine.workers import Workers
 from phenoloom.outcomes.folds import assign_folds
 from phenoloom.outcomes.logistic import (
+    Regression,
     best_intercept,
     binned,
     calibration,
+    check_expected,
     check_outcome,
     fit_head,
     sample_classes,
@@ -28,6 +31,7 @@ if TYPE_CHECKING:
     from phenoloom.static.phenotype_search import PhenotypeSearch
 
 MAX_PHENOTYPE_SIZE = 1000
+MIN_SHRINKAGE = 0.1  # above 0, so that stays keep their order of risk
 _INNER_FOLDS = 5
 _EVENTS_PER_WEIGHT = 5  # with fewer, the phenotypes flatter the stays whose labels shaped them
 
@@ -62,6 +66,7 @@ class SupervisedCP(StaticModel):
     loadings_ : (n_components + 1, codes), W in units of the codes' presence; the last row is the record's length
     fills_missing_ : whether a missing mode's codes count by their chances. True, but in model files of format 1
     loss_curve_, n_iter_, converged_ : the objective after each sweep, their number, and whether `tol` was met
+    shrinkage_ : the share of the memberships' effect that holds on stays that did not shape them; with `expected`
     covariate_coef_, covariate_mean_ : (covariates,), log-odds for each unit above the training mean
 
     `StaticModel` lists the other attributes.
@@ -108,6 +113,7 @@ class SupervisedCP(StaticModel):
         similarity: Any = None,
         groups: Any = None,
         sites: Any = None,
+        expected: Any = None,
     ) -> Self:
         """Learn phenotypes from a `Cooccurrence`, in which patients may lack whole modes.
 
@@ -116,6 +122,8 @@ class SupervisedCP(StaticModel):
         similarity : one (codes, codes) matrix or None a mode; similar codes count as occurring together
         groups : (patients,), equal for the stays of one person, which the inner folds then keep together
         sites : (patients,), each one's hospital. Codes are compared within sites, to leave out their habits
+        expected : (patients,), the events that covariates or the time at risk account for. The phenotypes
+            are then steered by `y - expected`
         """
         X = self._begin(X)
         if y is not None:
@@ -126,7 +134,8 @@ class SupervisedCP(StaticModel):
             self._generator(),
             self.search(X, similarity=similarity, groups=groups, sites=sites),
         )
-        found = search.find(self.n_components, y, generator)
+        expected = check_expected(expected, y)
+        found = search.find(self.n_components, y, generator, expected)
         if not found.converged and self.tol > 0:
             message = f"the fit still changed after {len(found.losses)} sweeps: raise max_iter or tol"
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
@@ -139,7 +148,7 @@ class SupervisedCP(StaticModel):
         self.loss_curve_, self.n_iter_ = np.array(found.losses), len(found.losses)
         self.converged_ = found.converged
         if y is not None:
-            self._fit_risk(search, X, y, covariates, groups, generator)
+            self._fit_risk(search, X, y, covariates, expected, groups, generator)
         return self
 
     def search(
@@ -174,6 +183,7 @@ class SupervisedCP(StaticModel):
         X: Cooccurrence,
         y: np.ndarray,
         covariates: np.ndarray,
+        expected: np.ndarray | None,
         groups: Any,
         generator: np.random.Generator,
     ) -> None:
@@ -202,16 +212,30 @@ class SupervisedCP(StaticModel):
         coef, log_odds, intercept = regress(np.hstack(self.components_), self.loadings_, y)
         held_out, labelled = log_odds + intercept, ~np.isnan(y)
         n_events = min(np.sum(y == 1), np.sum(y == 0)) * search.associations.people_per_stay
+        refits = []  # the stays that each inner fold holds out, the labels that it sees, and its phenotypes
         if 2 * _INNER_FOLDS <= n_events < _EVENTS_PER_WEIGHT * np.count_nonzero(self.loadings_[:-1]):
             folds = assign_folds(y, groups, generator, _INNER_FOLDS)
             for fold in range(_INNER_FOLDS):
                 seen = np.where(folds == fold, np.nan, y)
                 if 0 in seen and 1 in seen:
-                    _, refit, intercept = regress(*search.find(rank, seen, generator)[:2], seen)
+                    phenotypes = search.find(rank, seen, generator, expected)[:2]
+                    _, refit, intercept = regress(*phenotypes, seen)
                     held_out[folds == fold] = (refit + intercept)[folds == fold]
+                    refits.append((folds == fold, phenotypes))
+        if expected is not None:
+            own = np.hstack(self.components_), self.loadings_
+            self.shrinkage_ = _shrinkage(
+                lambda phenotypes: _points(search.presence, hidden, *phenotypes, search.frequencies),
+                y - expected,
+                own,
+                refits,
+            )
         slope = calibration(*binned(held_out[labelled], y[labelled]))[0]
         self._set_head(slope * coef[:rank], best_intercept(*binned(slope * log_odds[labelled], y[labelled])))
         self.covariate_coef_ = slope * coef[rank:]
+
+    def refit_risk(self, X: Any, residuals: np.ndarray, regress: Regression) -> None:
+        self._set_head(*regress(self._risk_features(X), self.shrinkage_))
 
     def decision_function(self, X: Any, covariates: Any = None) -> np.ndarray:  # type: ignore[override]
         """The log-odds of the outcome: (patients,). A model fitted with covariates needs them here too."""
@@ -245,6 +269,29 @@ class SupervisedCP(StaticModel):
     def _expected(self, workers: Workers, visible: Cooccurrence, hidden: np.ndarray) -> np.ndarray:
         rates = np.concatenate(self.frequencies_)
         return expected_codes(visible.presence(), hidden, np.flatnonzero(hidden), self.loadings_, rates)
+
+
+def _shrinkage(
+    memberships: Callable[[Any], np.ndarray],
+    residuals: np.ndarray,
+    own: Any,
+    refits: list[tuple[np.ndarray, Any]],
+) -> float:
+    """The held-out slope of the residuals on phenotypes found without them, over that on our `own`.
+
+    Both are scored by least squares on the other folds, so the regression's own optimism cancels.
+    """
+    if not refits:
+        return 1.0
+    sums, ours = np.zeros((2, 2)), memberships(own)
+    for tested, phenotypes in refits:
+        seen = ~tested & ~np.isnan(residuals)
+        for row, points in zip(sums, (memberships(phenotypes), ours), strict=True):
+            points = points - points[seen].mean(axis=0)
+            score = points[tested] @ np.linalg.lstsq(points[seen], residuals[seen])[0]
+            row += score @ residuals[tested], score @ score
+    honest, flattered = sums[:, 0] / np.maximum(sums[:, 1], 1e-12)
+    return float(np.clip(honest / flattered, MIN_SHRINKAGE, 1)) if flattered > 0 else MIN_SHRINKAGE
 
 
 def _hidden_codes(missing: np.ndarray | None, sizes: tuple[int, ...]) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -1,6 +1,6 @@
 """The folds of `run` and `compare`; and held-out predictions and stability, both from one set of refits."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -11,16 +11,16 @@ from phenoloom.config.presets import find_preset
 from phenoloom.config.settings import Settings
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.errors import InputError
-from phenoloom.core.vocabulary import Vocabulary
 from phenoloom.outcomes.folds import Fold, patient_folds, sample_patients
 from phenoloom.outcomes.kinds import outcome_of
 from phenoloom.results.study import (
     Design,
 )
-from phenoloom.study.families.base import Predictions, Refit, presence
+from phenoloom.study.families.base import Predictions, Refit
 from phenoloom.study.fit import calibrated, choose_sizes, fit_model
 from phenoloom.study.models import StudyModel
 from phenoloom.study.progress import Progress, timed, within
+from phenoloom.study.reference import covariate_risk, reference_risk
 
 MAX_STAYS = 50_000  # scores use a sample of about this size on larger cohorts
 MAX_STEPS = 28
@@ -37,6 +37,7 @@ class HeldOut:
     design: Design
     risk: np.ndarray
     reference: np.ndarray  # the risks of the reference model
+    covariate_risk: np.ndarray  # of the covariates alone
     step_risks: np.ndarray  # (stays, steps)
     fits: list[float] = field(default_factory=list)
     predictions: list[Predictions] = field(default_factory=list)  # forecast and hidden-cell scores
@@ -45,7 +46,7 @@ class HeldOut:
     @classmethod
     def blank(cls, whole: Cohort, rows: np.ndarray, design: Design) -> "HeldOut":
         n = len(rows)
-        unknown = (np.full(shape, np.nan) for shape in (n, n, (n, MAX_STEPS)))
+        unknown = (np.full(shape, np.nan) for shape in (n, n, n, (n, MAX_STEPS)))
         return cls(whole.take(rows), rows, design, *unknown)  # type: ignore[arg-type]
 
     @timed("held-out scores")
@@ -53,11 +54,13 @@ class HeldOut:
         """Record the risks of these rows, and how well the model describes them."""
         tested = self.cohort.take(rows)
         X = model.tensor(tested)
-        _, self.risk[rows] = model.score(X)
+        _, self.risk[rows] = model.score(X, tested.covariates)
         self.fits.append(fit_on_sample(model, tested))
         sample = sample_patients(self.cohort.patients, MAX_STAYS_FOR_STEP_RISKS, model.settings.seed)
         if model.predicts and (chosen := np.isin(rows, sample)).any():
-            self.step_risks[rows[chosen]] = model.family.step_risks(model.estimator, X, chosen, MAX_STEPS)
+            risks = model.family.step_risks(model.estimator, X, chosen, MAX_STEPS)
+            own = tested.covariates and tested.covariates.filter(chosen)
+            self.step_risks[rows[chosen]] = model.formula.adjusted(risks, own)
 
     @timed("yardsticks")
     def add_references(self, model: StudyModel, training: Cohort, rows: np.ndarray) -> None:
@@ -65,6 +68,8 @@ class HeldOut:
         tested, seed = self.cohort.take(rows), model.settings.seed
         if model.predicts:
             self.reference[rows] = reference_risk(training, model.vocabulary, seed)(tested)
+        if model.predicts and model.formula.covariates:
+            self.covariate_risk[rows] = covariate_risk(training)(tested)
         if model.predicts and find_preset(model.settings.preset).paper_tables:
             from phenoloom.evaluate.kim_tables import fold_scores
 
@@ -72,13 +77,6 @@ class HeldOut:
             self.paper_scores.append(fold_scores(model.estimator, *parts))
         if scores := model.family.prediction_scores(model, training, tested):
             self.predictions.append(scores)
-
-
-def reference_risk(training: Cohort, vocabulary: Vocabulary, seed: int) -> Callable[[Cohort], np.ndarray]:
-    """The risks of any stays, from a regression on all the codes of `training`."""
-    outcome = outcome_of(training)
-    predictor = outcome.reference_model(presence(training, vocabulary), training.patients, seed)
-    return lambda cohort: outcome.risk(predictor(presence(cohort, vocabulary)))
 
 
 def cross_validation(

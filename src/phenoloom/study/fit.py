@@ -13,6 +13,7 @@ from phenoloom.core.errors import InputError
 from phenoloom.core.vocabulary import Vocabulary
 from phenoloom.evaluate.outcome_tables import MEMBER
 from phenoloom.evaluate.rank_choice import Choice, Trial, choose_rank, choose_window
+from phenoloom.outcomes.adjustment import expected_events, fit_risk
 from phenoloom.outcomes.folds import sample_patients
 from phenoloom.outcomes.kinds import outcome_of
 from phenoloom.prepare.tensors import learn_vocabulary
@@ -36,21 +37,23 @@ def fit_model(cohort: Cohort, settings: Settings) -> StudyModel:
     estimator, inputs = family.estimator(settings), family.fit_inputs(cohort, vocabulary, settings)
     if y is not None and has_fit_parameter(estimator, "groups"):
         inputs["groups"] = patients
+    if has_fit_parameter(estimator, "expected"):
+        inputs["expected"] = expected_events(cohort)
     estimator.fit(X, y, **inputs)
     return calibrated(estimator, vocabulary, settings, cohort)
 
 
 def calibrated(estimator: Any, vocabulary: Vocabulary, settings: Settings, cohort: Cohort) -> StudyModel:
-    """An estimator just fitted to `cohort`, with its risks at the true rate and its typical memberships."""
+    """An estimator just fitted to `cohort`, with its risk formula and its typical memberships."""
     family, outcome = FAMILIES[settings.model], outcome_of(cohort)
     if outcome.informative:
-        outcome.fit_risk(estimator, lambda: estimator.transform(family.tensor(cohort, vocabulary)))
+        fit_risk(estimator, cohort, lambda stays: family.tensor(stays, vocabulary), settings.seed)
     sample = cohort.take(sample_patients(cohort.patients, MAX_STAYS_FOR_SCALE, settings.seed))
     memberships = estimator.transform(family.tensor(sample, vocabulary))
-    return StudyModel(estimator, vocabulary, settings, *_membership_scale(memberships))
+    return StudyModel(estimator, vocabulary, settings, *membership_scale(memberships))
 
 
-def _membership_scale(memberships: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def membership_scale(memberships: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each phenotype, the memberships that count as a strength of 1 and of 0.
 
     The stays are split in two where the means of the two groups lie furthest apart for their sizes (Otsu's

@@ -18,14 +18,15 @@ from phenoloom.core.cooccurrence import Cooccurrence
 from phenoloom.core.vocabulary import DRUG_DOMAINS, Vocabulary
 from phenoloom.evaluate.stability import PhenotypeSet
 from phenoloom.outcomes.base import Outcome
+from phenoloom.outcomes.covariates import CovariateCoding
 from phenoloom.outcomes.folds import patient_folds, sample_patients
 from phenoloom.outcomes.kinds import outcome_of
 from phenoloom.prepare import tensors
 from phenoloom.static.base import TensorModel
-from phenoloom.study.cross_validate import reference_risk
 from phenoloom.study.families import FAMILIES
 from phenoloom.study.families.base import Family
 from phenoloom.study.fit import fit_model
+from phenoloom.study.reference import reference_risk
 
 _CARE = DRUG_DOMAINS | {"infusion", "procedure", "procedures", "treatment", "treatments"}
 _TUNING_FOLDS = 4  # of which one scores the settings
@@ -107,7 +108,11 @@ class Ours:
     def fit(self, training: Training) -> FoldFit:
         start = perf_counter()
         model = fit_model(training.cohort, training.settings)
-        risk = (lambda cohort: model.score(model.tensor(cohort))[1]) if model.predicts else None
+        risk = (
+            (lambda cohort: model.score(model.tensor(cohort), cohort.covariates)[1])
+            if model.predicts
+            else None
+        )
         return FoldFit(risk, perf_counter() - start, model.estimator, model.tensor, model.phenotypes)
 
 
@@ -127,7 +132,7 @@ class Variant:
 
 @dataclass(frozen=True)
 class Regression:
-    """Ridge logistic regression on the presence of every code."""
+    """Ridge regression on the presence of every code, and the covariates."""
 
     name = "Regression on all codes"
     kind = "yardstick"
@@ -227,15 +232,16 @@ def _fold_fit(
     """An estimator that was fitted to `X` from the time `start` on, with risks from its memberships."""
     risk, outcome = None, training.outcome
     if outcome.informative:
-        predictor = _read_out(estimator, X, outcome)
+        coding = CovariateCoding.learn(training.cohort)
+        predictor = _read_out(estimator, X, outcome, coding.design(training.cohort))
 
         def risk(cohort: Cohort) -> np.ndarray:
-            return outcome.risk(predictor(tensor(cohort)))
+            return outcome.risk(predictor(tensor(cohort), coding.design(cohort)))
 
     return FoldFit(risk, perf_counter() - start, estimator, tensor, training.phenotypes(estimator))
 
 
-def _read_out(estimator: Any, X: Any, outcome: Outcome) -> Callable[[Any], np.ndarray]:
+def _read_out(estimator: Any, X: Any, outcome: Outcome, *covariates: np.ndarray) -> Callable[..., np.ndarray]:
     """The linear predictor from a baseline's memberships. The papers differ on the scale, so both kinds are given."""
     memberships = estimator.transform(X)
     usual = np.maximum(memberships.mean(axis=0), 1e-12)
@@ -244,5 +250,5 @@ def _read_out(estimator: Any, X: Any, outcome: Outcome) -> Callable[[Any], np.nd
         totals = np.maximum(memberships.sum(axis=1, keepdims=True), 1e-12)
         return np.hstack([np.log1p(memberships / usual), memberships / totals])
 
-    predictor = outcome.regress(features(memberships))
-    return lambda X: predictor(features(estimator.transform(X)))
+    predictor = outcome.regress(features(memberships), *covariates)
+    return lambda X, *covariates: predictor(np.hstack([features(estimator.transform(X)), *covariates]))

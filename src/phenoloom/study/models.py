@@ -15,7 +15,7 @@ from phenoloom.core.estimator import restore_model
 from phenoloom.core.model_file import read_model_file
 from phenoloom.core.vocabulary import Vocabulary
 from phenoloom.evaluate.stability import PhenotypeSet
-from phenoloom.outcomes.kinds import outcome_kind
+from phenoloom.outcomes.formula import RiskFormula
 from phenoloom.results.study import (
     StudyRecord,
 )
@@ -125,12 +125,17 @@ class StudyModel:
         above = np.maximum(memberships - self.floor, 0)
         return np.divide(above, self.typical - self.floor, out=np.zeros_like(above), where=self.typical > 0)
 
-    def score(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
-        """The (stays, phenotypes) memberships, and the risks: NaN if the model had no outcome."""
+    def score(self, X: Any, covariates: Any = None) -> tuple[np.ndarray, np.ndarray]:
+        """The (stays, phenotypes) memberships, and the risks: NaN if the model had no outcome.
+
+        `covariates` are those of the cohort that X was made from.
+        """
         memberships = self.estimator.transform(X)
         if not self.predicts:
             return memberships, np.full(len(X), np.nan)
-        return memberships, self.risk(self.family.linear_predictor(self.estimator, X, memberships))
+        formula, own = self.formula, self.family.linear_predictor(self.estimator, X, memberships)
+        return memberships, formula.risk(own + formula.offset(covariates))
 
-    def risk(self, linear_predictor: Any) -> np.ndarray:
-        return outcome_kind(self.settings).risk(linear_predictor)
+    @property
+    def formula(self) -> RiskFormula:
+        return RiskFormula.of(self.estimator)

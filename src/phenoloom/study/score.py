@@ -62,7 +62,7 @@ def find_stay(cohort: Cohort, identifier: object) -> Cohort:
 @timed("scoring")
 def score_stays(model: StudyModel, cohort: Cohort) -> tuple[np.ndarray, np.ndarray]:
     """The (stays, phenotypes) memberships, and the risks: NaN if the model had no outcome."""
-    return model.score(model.tensor(cohort))
+    return model.score(model.tensor(cohort), cohort.covariates)
 
 
 def membership_table(

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from phenoloom.core.cooccurrence import Cooccurrence
 from phenoloom.core.sequences import Sequences
 from phenoloom.engine.workers import Workers
-from phenoloom.outcomes.logistic import check_outcome, fit_head
+from phenoloom.outcomes.logistic import Regression, check_expected, check_outcome, fit_head
 from phenoloom.temporal import projection
 from phenoloom.temporal.estimator import SWoTTeD
 from phenoloom.temporal.lengths import lengths_of
@@ -24,7 +24,7 @@ from phenoloom.temporal.patterns import (
     peaks_of,
 )
 from phenoloom.temporal.search import search
-from phenoloom.temporal.supervision import most_telling, teaching_rows, telling_pairs
+from phenoloom.temporal.supervision import case_base_sample, most_telling, teaching_rows, telling_pairs
 from phenoloom.temporal.window_geometry import WindowGeometry
 
 SPARE_PHENOTYPES = (
@@ -109,13 +109,15 @@ class OrderedSWoTTeD(SWoTTeD):
         groups: Any = None,
         sites: Any = None,
         unsent: Any = None,
+        expected: Any = None,
     ) -> Self:
         """As `SWoTTeD.fit`. `sites` names each stay's hospital, so that bundles leave out hospitals' habits.
 
         `unsent` is the number of codes in each domain, and a (stays, domains) mask of what was not recorded.
+        `expected` is each stay's events that covariates or the time at risk account for, as in `SupervisedCP.fit`.
         """
         X, y = self._begin(X, y, mask, groups)
-        rng = self._generator()
+        rng, expected = self._generator(), check_expected(expected, y)
         self._require("phenotype_size", at_least=2, whole=True)
         events = X.values > 0
         totals = np.bincount(X.codes[events], X.values[events], minlength=X.n_codes)
@@ -124,17 +126,19 @@ class OrderedSWoTTeD(SWoTTeD):
         patterns, candidates = self._patterns(X, rng)
         pairs = patterns[:0]
         if y is not None:
-            pairs, patterns = self._chosen_by_outcome(X, y, patterns, rng)
+            pairs, patterns = self._chosen_by_outcome(X, y, expected, patterns, rng)
         ordered = np.concatenate([pairs, patterns])[: self.n_components]
         self.candidates = np.concatenate([pairs, candidates])
-        self._complete(ordered, len(pairs), X, y, rng, groups=groups, sites=sites, unsent=unsent)
+        self._complete(
+            ordered, len(pairs), X, y, rng, groups=groups, sites=sites, unsent=unsent, expected=expected
+        )
         self.forecaster_ = list(learn_forecaster(X, ordered.sum(axis=(0, 2)) > 0, rng))
         return self
 
     def drop_orders(self, phenotypes: np.ndarray, X: Any, y: Any = None, **inputs: Any) -> None:
         """Give the places of these patterns (a mask) to bundles, and learn those and the risks again.
 
-        `inputs` are `groups`, `sites` and `unsent`, as in `fit`.
+        `inputs` are `groups`, `sites`, `unsent` and `expected`, as in `fit`.
         """
         kept = self.ordered_ & ~phenotypes
         X, n_pairs = self._checked(X), int(self.from_outcome_[kept].sum())
@@ -178,11 +182,20 @@ class OrderedSWoTTeD(SWoTTeD):
         return find_patterns(sample, layout, components, self.n_components, self.phenotype_size, rng)
 
     def _chosen_by_outcome(
-        self, X: Sequences, y: np.ndarray, patterns: np.ndarray, rng: np.random.Generator
+        self,
+        X: Sequences,
+        y: np.ndarray,
+        expected: np.ndarray | None,
+        patterns: np.ndarray,
+        rng: np.random.Generator,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The ordered pairs, and the patterns with those that tell most of the outcome moved to the front."""
-        taught, places = teaching_rows(y, rng), (1 - self.distinctness) * self.n_components
-        X, y = X[taught], y[taught]
+        if expected is None:
+            taught = teaching_rows(y, rng)
+            y = y[taught]
+        else:
+            taught, y = case_base_sample(y, expected, rng)
+        X, places = X[taught], (1 - self.distinctness) * self.n_components
         memberships = self._matches(X, patterns)
         first = most_telling(memberships, y, round(places))
         order = [*first, *np.delete(np.arange(len(patterns)), first)][: self.n_components]
@@ -237,13 +250,16 @@ class OrderedSWoTTeD(SWoTTeD):
         return _untimed(X) @ self.adjusting_coef_
 
     def _fit_labelled(self, X: Sequences, y: np.ndarray) -> None:
+        self.refit_risk(X, y, lambda features: fit_head(features, y))
+
+    def refit_risk(self, X: Sequences, residuals: np.ndarray, regress: Regression) -> None:
         untimed = _untimed(X)
         counts = untimed.sum(axis=0) * ~self._code_weights().any(axis=0)
         codes = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), MAX_ADJUSTING_CODES)]
-        weights, held_out = _ridge(untimed[:, codes], y)
+        weights, held_out = _ridge(untimed[:, codes], residuals)
         # Where the codes say nothing, a score without its own stay leans against that stay's outcome.
-        telling = held_out @ (y - y.mean()) > 0
-        coef, intercept = fit_head(np.column_stack([self._memberships(X), held_out * telling]), y)
+        telling = held_out @ (residuals - residuals.mean()) > 0
+        coef, intercept = regress(np.column_stack([self._memberships(X), held_out * telling]))
         self.adjusting_coef_ = np.zeros(X.n_codes)
         self.adjusting_coef_[codes] = coef[-1] * weights
         self._set_head(coef[:-1], intercept)

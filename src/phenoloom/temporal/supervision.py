@@ -26,6 +26,19 @@ def teaching_rows(y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return np.sort(np.concatenate(drawn))
 
 
+def case_base_sample(
+    y: np.ndarray, expected: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows and 0/1 labels of a sample in which covariates and the time at risk say nothing.
+
+    The events are set against stays drawn in proportion to their `expected` events, with replacement and
+    whatever their own label. The odds in any group then follow its observed over its expected events.
+    """
+    cases, chances = rng.permutation(np.flatnonzero(y == 1))[:MAX_STAYS_A_CLASS], expected * ~np.isnan(y)
+    base = rng.choice(len(y), MAX_STAYS_A_CLASS, p=chances / chances.sum())
+    return np.r_[cases, base], np.repeat([1.0, 0.0], [len(cases), len(base)])
+
+
 def telling_pairs(
     X: Sequences, y: np.ndarray, described: np.ndarray, layout: WindowGeometry, places: float
 ) -> np.ndarray:

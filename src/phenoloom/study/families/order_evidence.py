@@ -7,6 +7,7 @@ import numpy as np
 from phenoloom.core.cohort import Cohort
 from phenoloom.evaluate.matching import similarities
 from phenoloom.evaluate.stability import RECOGNISABLE
+from phenoloom.outcomes.adjustment import expected_events, residuals_of
 from phenoloom.outcomes.kinds import outcome_of
 from phenoloom.study.families.base import Refit
 from phenoloom.study.models import StudyModel
@@ -42,6 +43,7 @@ def confirm_orders(model: StudyModel, cohort: Cohort, refits: Sequence[Refit]) -
     if changed := bool((failed := estimator.ordered_ & ~passed).any()):
         outcome = outcome_of(cohort).target if model.predicts else None
         inputs = model.family.fit_inputs(cohort, model.vocabulary, model.settings)
+        inputs["expected"] = expected_events(cohort)
         estimator.drop_orders(failed, model.tensor(cohort), outcome, groups=cohort.patients, **inputs)
     return changed
 
@@ -58,6 +60,6 @@ def _following_counterparts(model: StudyModel, refit: StudyModel, tested: Cohort
     shared = candidates[versions] * own.any(axis=2)[phenotypes, :, None]
     np.add.at(follows.swapaxes(0, 1), phenotypes, following(refit.tensor(tested), shared).swapaxes(0, 1))
     if (pairs := estimator.from_outcome_).any():
-        excess = np.ma.masked_invalid(tested.outcome).anom().filled(0)
+        excess = residuals_of(tested)
         follows[:, pairs] *= np.outer(excess, np.sign(estimator.coef_[pairs]))[:, :, None]
     return follows

@@ -11,6 +11,7 @@ from phenoloom.core.cohort import Cohort
 from phenoloom.core.vocabulary import Vocabulary
 from phenoloom.evaluate.matching import match_weights
 from phenoloom.evaluate.rank_choice import LADDER, RecurrenceTrial, Trial
+from phenoloom.outcomes.adjustment import expected_events
 from phenoloom.outcomes.folds import patient_folds, sample_patients
 from phenoloom.outcomes.kinds import outcome_of
 from phenoloom.prepare import tensors
@@ -65,11 +66,13 @@ class Static(Family):
             for half in halves
         ]
 
+        expected = [expected_events(half) for half in halves]
+
         def trial(sized: Settings) -> Trial:
             generator = np.random.default_rng(settings.seed)
             found = [
-                search.find(sized.rank, outcome_of(half).strata, generator)
-                for search, half in zip(searches, halves, strict=True)
+                search.find(sized.rank, outcome_of(half).strata, generator, own)
+                for search, half, own in zip(searches, halves, expected, strict=True)
             ]
             losses = [
                 other.unexplained(own.loadings) for own, other in zip(found, searches[::-1], strict=True)
