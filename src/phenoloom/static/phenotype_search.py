@@ -8,7 +8,7 @@ from scipy import sparse
 from phenoloom.core.cooccurrence import Cooccurrence
 from phenoloom.engine.threads import one_blas_thread
 from phenoloom.engine.workers import Workers
-from phenoloom.static.associations import Associations, outcome_column
+from phenoloom.static.associations import Associations, OutcomeColumn, outcome_column
 from phenoloom.static.components import KnownCodes, unit_rows
 from phenoloom.static.pair_counts import PairCounts, Strata
 from phenoloom.static.similarity import checked_similarities, normalised_cut
@@ -41,51 +41,32 @@ class Found(NamedTuple):
     converged: bool
 
 
-class PhenotypeSearch:
-    """Only the constructor counts pairs. `known` has a row for each place that may be asked for."""
+def counted_codes(stays: np.ndarray, known: KnownCodes, phenotype_size: int) -> np.ndarray:
+    """The codes whose pairs a fit uses, the most frequent first. `stays` counts those of every code."""
+    most = np.clip(2 * len(known.listed) * phenotype_size, MIN_COUNTED_CODES, MAX_COUNTED_CODES)
+    by_frequency = np.argsort(-stays, kind="stable")[: np.count_nonzero(stays)]
+    return by_frequency[(np.arange(len(by_frequency)) < most) | known.listed.any(axis=0)[by_frequency]]
+
+
+class CountSearch:
+    """The search from sums alone, which may be those of several hospitals. `frequencies` has every code."""
 
     def __init__(
         self,
-        workers: Workers,
-        X: Cooccurrence,
+        counts: PairCounts,
+        frequencies: np.ndarray,
+        n_people: int,
         settings: SearchSettings,
         known: KnownCodes,
-        similarity: Any = None,
-        groups: Any = None,
-        sites: Any = None,
     ) -> None:
-        self.settings, self.known, self.presence = settings, known, X.presence()
-        sizes = X.shape[1:]
-        modes, stays = np.repeat(np.arange(len(sizes)), sizes), np.zeros(sum(sizes), dtype=np.int64)
-        np.add.at(stays, self.presence.indices, 1)
-        recorded = np.full(len(sizes), len(X)) - (0 if X.missing is None else X.missing.sum(axis=0))
-        totals = np.bincount(self.presence.indices, self.presence.data, len(stays)) if X.graded else stays
-        self.frequencies = totals / np.maximum(recorded, 1)[modes]
-
-        most = np.clip(2 * len(known.listed) * settings.phenotype_size, MIN_COUNTED_CODES, MAX_COUNTED_CODES)
-        by_frequency = np.argsort(-stays, kind="stable")[: np.count_nonzero(stays)]
-        codes = by_frequency[(np.arange(len(by_frequency)) < most) | known.listed.any(axis=0)[by_frequency]]
-        self.counts = PairCounts.count(workers, self.presence, codes, modes, Strata.of(X, sites))
-        self.associations = Associations.of(self.counts, len(X) if groups is None else len(np.unique(groups)))
+        self.counts, self.frequencies, self.settings, self.known = counts, frequencies, settings, known
+        self.associations = Associations.of(counts, n_people)
         self._pairs = self.associations.pairs
-        if similarity is not None:
-            alike = sparse.block_diag([*map(normalised_cut, checked_similarities(similarity, sizes))], "csr")
-            self._pairs = (
-                self._pairs + SIMILARITY_WEIGHT * alike[codes][:, codes].astype(np.float32).toarray()
-            )
-            np.fill_diagonal(self._pairs, 0)
 
-    def find(
-        self,
-        rank: int,
-        y: np.ndarray | None,
-        generator: np.random.Generator,
-        expected: np.ndarray | None = None,
-    ) -> Found:
-        """The best of the starts. `y` is 0, 1 or NaN for each stay that was counted."""
+    def solve(self, rank: int, outcome: OutcomeColumn, generator: np.random.Generator) -> Found:
+        """The best of the starts."""
         size, distinctness, n_init, max_iter, tol = self.settings
         associations, codes = self.associations, self.counts.codes
-        outcome = outcome_column(associations, self.counts, self.presence, y, expected)
         penalties = Penalties(
             size,
             MAX_OVERLAP_PENALTY * distinctness**4,
@@ -124,3 +105,47 @@ class PhenotypeSearch:
         np.fill_diagonal(model, 0)
         gain = (model * (2 * pairs[np.ix_(used, used)] - model)).sum()
         return float(1 - gain / max(np.vdot(pairs, pairs), 1e-12))
+
+
+class PhenotypeSearch(CountSearch):
+    """Only the constructor counts pairs. `known` has a row for each place that may be asked for."""
+
+    def __init__(
+        self,
+        workers: Workers,
+        X: Cooccurrence,
+        settings: SearchSettings,
+        known: KnownCodes,
+        similarity: Any = None,
+        groups: Any = None,
+        sites: Any = None,
+    ) -> None:
+        self.presence = X.presence()
+        sizes = X.shape[1:]
+        modes, stays = np.repeat(np.arange(len(sizes)), sizes), np.zeros(sum(sizes), dtype=np.int64)
+        np.add.at(stays, self.presence.indices, 1)
+        recorded = np.full(len(sizes), len(X)) - (0 if X.missing is None else X.missing.sum(axis=0))
+        totals = np.bincount(self.presence.indices, self.presence.data, len(stays)) if X.graded else stays
+        frequencies = totals / np.maximum(recorded, 1)[modes]
+        codes = counted_codes(stays, known, settings.phenotype_size)
+        counts = PairCounts.count(workers, self.presence, codes, modes, Strata.of(X, sites))
+        n_people = len(X) if groups is None else len(np.unique(groups))
+        super().__init__(counts, frequencies, n_people, settings, known)
+        if similarity is not None:
+            alike = sparse.block_diag([*map(normalised_cut, checked_similarities(similarity, sizes))], "csr")
+            self._pairs = (
+                self._pairs + SIMILARITY_WEIGHT * alike[codes][:, codes].astype(np.float32).toarray()
+            )
+            np.fill_diagonal(self._pairs, 0)
+
+    def find(
+        self,
+        rank: int,
+        y: np.ndarray | None,
+        generator: np.random.Generator,
+        expected: np.ndarray | None = None,
+    ) -> Found:
+        """`solve`, where `y` is 0, 1 or NaN for each stay that was counted."""
+        return self.solve(
+            rank, outcome_column(self.associations, self.counts, self.presence, y, expected), generator
+        )

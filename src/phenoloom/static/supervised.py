@@ -28,7 +28,7 @@ from phenoloom.static.components import heaviest_first, known_codes, split_modes
 from phenoloom.static.expected_codes import expected_codes
 
 if TYPE_CHECKING:
-    from phenoloom.static.phenotype_search import PhenotypeSearch
+    from phenoloom.static.phenotype_search import CountSearch, Found, PhenotypeSearch, SearchSettings
 
 MAX_PHENOTYPE_SIZE = 1000
 MIN_SHRINKAGE = 0.1  # above 0, so that stays keep their order of risk
@@ -136,33 +136,40 @@ class SupervisedCP(StaticModel):
         )
         expected = check_expected(expected, y)
         found = search.find(self.n_components, y, generator, expected)
+        self.adopt(found, search, X.shape[1:])
+        if y is not None:
+            self._fit_risk(search, X, y, covariates, expected, groups, generator)
+        return self
+
+    def adopt(self, found: "Found", search: "CountSearch", sizes: tuple[int, ...]) -> None:
+        """Take the phenotypes that a search found as this model's. `sizes` counts the codes of each mode."""
         if not found.converged and self.tol > 0:
             message = f"the fit still changed after {len(found.losses)} sweeps: raise max_iter or tol"
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
         order = heaviest_first(found.gains, search.known.count)
-        components = split_modes(found.components[order], X.shape[1:])
+        components = split_modes(found.components[order], sizes)
         self._set_phenotypes(components, found.gains[order], search.frequencies)
         self.thresholds_, self.fills_missing_ = np.zeros(self.n_components), True
         self.loadings_ = found.loadings[[*order, -1]]
         self.loss_curve_, self.n_iter_ = np.array(found.losses), len(found.losses)
         self.converged_ = found.converged
-        if y is not None:
-            self._fit_risk(search, X, y, covariates, expected, groups, generator)
-        return self
+
+    def search_settings(self) -> "SearchSettings":
+        from phenoloom.static.phenotype_search import SearchSettings
+
+        self._require("phenotype_size", at_least=2, at_most=MAX_PHENOTYPE_SIZE, whole=True)
+        self._require("distinctness", at_least=0, at_most=1)
+        self._require("n_init", at_least=1, whole=True)
+        return SearchSettings(self.phenotype_size, self.distinctness, self.n_init, self.max_iter, self.tol)
 
     def search(
         self, X: Cooccurrence, *, similarity: Any = None, groups: Any = None, sites: Any = None
     ) -> "PhenotypeSearch":
         """Count the pairs of X once. The result finds the phenotypes of any rank up to ours, for any outcome."""
-        from phenoloom.static.phenotype_search import PhenotypeSearch, SearchSettings
+        from phenoloom.static.phenotype_search import PhenotypeSearch
 
-        self._require("phenotype_size", at_least=2, at_most=MAX_PHENOTYPE_SIZE, whole=True)
-        self._require("distinctness", at_least=0, at_most=1)
-        self._require("n_init", at_least=1, whole=True)
-        settings = SearchSettings(
-            self.phenotype_size, self.distinctness, self.n_init, self.max_iter, self.tol
-        )
+        settings = self.search_settings()
         if groups is not None and np.shape(groups) != (len(X),):
             raise InputError(f"groups has shape {np.shape(groups)}, but there are {len(X):,} patients")
         known = known_codes(self.pinned, self.seeds, self.n_components, X.shape[1:])

@@ -298,6 +298,7 @@ def _performance(
     held_out: HeldOut, tables: OutcomeTables, suppressor: SmallCellSuppressor, factors: dict[str, Factor]
 ) -> Performance:
     compared, subgroups = not np.isnan(held_out.reference).all(), {}
+    adjusted = not np.isnan(held_out.covariate_risk).all()
     for name, factor in factors.items():
         present, levels = np.unique(factor.levels[held_out.rows], return_inverse=True)
         subgroups[name] = tables.subgroups(levels, [factor.names[level][0] for level in present])
@@ -307,6 +308,8 @@ def _performance(
         model=tables.scores(held_out.risk),
         reference=tables.scores(held_out.reference) if compared else None,
         gap=tables.gap(held_out.reference) if compared else None,
+        covariates=tables.scores(held_out.covariate_risk) if adjusted else None,
+        covariate_gap=tables.gap(held_out.covariate_risk) if adjusted else None,
         subgroups=subgroups,
         by_step=discrimination_by_step(held_out.step_risks, outcome_of(held_out.cohort), suppressor),
     )
