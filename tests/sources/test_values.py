@@ -10,6 +10,7 @@ from phenoloom.core.errors import InputError
 from phenoloom.core.options import FittedPreparation
 from phenoloom.sources.numbers import parse_numbers
 from phenoloom.sources.session import NullWords
+from phenoloom.study.loading import load_cohort
 from tests.sources.tables import column, folder, load, read, read_rows, write
 
 LABS = """patient_id;domain;code;value;unit
@@ -70,6 +71,21 @@ def test_values_are_left_aside_by_a_model_that_has_none_or_on_request(tmp_path, 
 )
 def test_numbers_as_they_are_written(texts, numbers):
     np.testing.assert_array_equal(parse_numbers(texts, NullWords(), "labs")[0], numbers)
+
+
+def test_a_unit_may_stand_in_the_cell(tmp_path):
+    long = write(tmp_path / "long.csv", "patient_id,code,value\n1,urea,9 mg/dL\n2,urea,<1.5mmol/L\n3,urea,3b")
+    wide = write(tmp_path / "wide.csv", "patient_id,urea\n1,9 mg/dL\n2,<1.5mmol/L\n3,3b")
+    rows = [("1", "measurement", "urea", 9, "mg/dL"), ("2", "measurement", "urea", 1.5, "mmol/L")]
+    assert read_rows(read(wide, values="urea")) == rows
+    assert read_rows(read(long)) == [*rows, ("3", "event", "urea: 3b", None, "")]
+
+
+def test_a_saved_model_finds_each_code_in_the_domain_of_its_training(tmp_path):
+    tables = {"labs": "patient_id,code,value\n1,urea,9\n1,culture,growth", "dx": "patient_id,code\n1,gout"}
+    trained = load(folder(tmp_path, tables))
+    assert set(trained.codes.domains) == {"dx", "labs", "measurement"}
+    assert load_cohort(tmp_path, trained.options).codes == trained.codes
 
 
 def test_a_comma_that_could_be_either_is_refused(tmp_path):

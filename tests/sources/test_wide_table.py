@@ -92,7 +92,13 @@ def test_people_beside_long_tables(tmp_path, outcome, values):
         "people": "person_id,age,sex,died,income,bmi\n1,50,F,1,low,31\n2,60,M,0,high,22\n3,70,M,1,high,25",
         "conditions": "person_id,code\n1,asthma\n2,gout\n3,gout",
     }
-    options = {"values": values, "outcome": outcome, "covariates": ("age", "income"), "observe": "stay"}
+    options = {
+        "values": values,
+        "outcome": outcome,
+        "covariates": ("age", "income"),
+        "observe": "stay",
+        "min_patients": 2,
+    }
     fitted = None if outcome else FittedPreparation(measured=True)  # as when a saved model scores
     cohort = load(folder(tmp_path, tables), fitted=fitted, **options)
     assert sorted(codes(cohort)["1"]) == ["asthma", "bmi"][: 1 + bool(values)]

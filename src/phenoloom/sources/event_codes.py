@@ -102,7 +102,7 @@ def final_codes(
         i, has_value = divmod(case, 2)
         raw, test, reason = scanned[i], scanned[_test(scanner, i)], ""
         domain = domains.get(raw.domain, raw.domain)
-        if raw == NO_CODE:
+        if not test.domain:  # `NO_CODE`, in any unit
             reason = "no code"
         elif raw.domain in _NEVER_MEASURED or not has_results[domain, test.code]:
             raw = test

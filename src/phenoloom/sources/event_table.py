@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from phenoloom.core.errors import InputError
 from phenoloom.core.options import DataOptions
-from phenoloom.core.records import NO_TIME, LabelTable, RawCode, Records, Rows
+from phenoloom.core.records import MEASUREMENT, NO_TIME, LabelTable, RawCode, Records, Rows
 from phenoloom.core.vocabulary import DRUG_DOMAINS
 from phenoloom.sources.distinct import JOINT
 from phenoloom.sources.event_codes import (
@@ -155,7 +155,8 @@ def read_event_tables(scanner: Scanner, store: Store, options: DataOptions) -> R
     files = {domain_name(each.entry.family) for each in long if by_file and "domain" not in each.columns}
     domains = joined_domains(list(scanner.codes), scanner.batches, subjects, files - given)
     id_columns = {each.columns[key] for each in long for key in ID_NAMES if key in each.columns}
-    codes = final_codes(scanner, domains, {ONE_DOMAIN, *(files - given)}, id_columns)
+    unnamed = files if MEASUREMENT in given else files - given
+    codes = final_codes(scanner, domains, {ONE_DOMAIN, *unnamed}, id_columns)
     if not codes:
         raise InputError(f"{store.place} has no rows with a patient_id and a code")
 

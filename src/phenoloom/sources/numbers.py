@@ -21,6 +21,8 @@ _WRITTEN = re.compile(
     r"(?P<limit>[<>≤≥]=?|=[<>])?[= ]*(?P<sign>[-+]?)(?P<digits>(?:\d{1,3}(?:[ '’]\d{3})+)?[\d.,]*\d[.,]?)"
     r"(?P<exponent>e[-+]?\d+)? *(?:%|\*+|\(?(?:hh?|ll?)\)?)?"
 )
+# A unit after the number. Other letters make it a word, as in stage 3b.
+_UNIT = re.compile(r"(?i)(?<=\d)\s*([a-zµμ]*/[a-zµμ][\w/.]*|mm ?hg|kpa|bpm|fl|pg|kg|lbs?|cm|ml|sec|° ?[cf])$")
 _GROUPED = {mark: re.compile(rf"[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ".,"}
 _OTHER_MARK = {".": ",", ",": "."}
 
@@ -32,7 +34,9 @@ def parse_numbers(
 
     A limit such as "<0.01" is read as the limit. `has_fractions` says that other cells have a decimal point.
     """
-    plain = [unicodedata.normalize("NFKC", text).replace("−", "-").strip().lower() for text in texts]
+    plain = [
+        unicodedata.normalize("NFKC", _UNIT.sub("", text.strip())).replace("−", "-").lower() for text in texts
+    ]
     words = {*BLANKS, *map(str.lower, nulls.of_column())}
     blank = np.array([text in words for text in plain], dtype=bool)
     found = {i: match for i, text in enumerate(plain) if not blank[i] and (match := _WRITTEN.fullmatch(text))}
@@ -71,6 +75,7 @@ class NumberReader:
 
     def __init__(self, nulls: NullWords, place: str) -> None:
         self._nulls, self._place = nulls, place
+        self.units: dict[str, str] = {}  # of the texts such as "1.4 mg/dL"
         self._batches: list[tuple[np.ndarray, np.ndarray, pa.DictionaryArray | None]] = []
 
     @staticmethod
@@ -97,7 +102,12 @@ class NumberReader:
         return values
 
     def settle(self, cleaned: Counter[str]) -> Iterator[tuple[int, np.ndarray, pa.DictionaryArray]]:
-        """Parse the texts that waited. Yields each batch that has results in words: its number, rows and words."""
+        """Parse the texts that waited.
+
+        Yields
+        ------
+        For each batch with results in words or with `units`: its number, those rows and their texts.
+        """
         spellings = [texts.dictionary for _, _, texts in self._batches if texts is not None]
         if not spellings:
             return
@@ -107,6 +117,12 @@ class NumberReader:
             distinct.to_pylist(), self._nulls, self._place, has_fractions=has_fractions
         )
         numbers[abs(numbers) > np.finfo(np.float32).max] = np.nan
+        self.units = {
+            text: unit[1]
+            for text in distinct.filter(~np.isnan(numbers)).to_pylist()
+            if (unit := _UNIT.search(text.strip()))
+        }
+        with_unit = np.asarray(pc.is_in(distinct, pa.array(self.units, distinct.type)))
         limit = np.asarray(pc.match_substring_regex(distinct, "[<>≤≥]")) & ~np.isnan(numbers)
         for number, (values, rows, texts) in enumerate(self._batches):
             if texts is None:
@@ -115,5 +131,5 @@ class NumberReader:
             values[rows] = numbers[at]
             if n_limits := int(limit[at].sum()):
                 cleaned["values such as <0.01 or >200, read as that limit"] += n_limits
-            if (worded := np.isnan(numbers[at]) & ~blank[at]).any():
+            if (worded := (np.isnan(numbers) & ~blank | with_unit)[at]).any():
                 yield number, rows[worded], texts.filter(worded)

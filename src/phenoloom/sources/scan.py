@@ -112,8 +112,7 @@ class Scanner:
                     share = min(max(self.session.db.query_progress() / 100, 0), 1)
                     self.progress(f"Reading {Path(table.place).name}", share)
         for number, at, words in numbers.settle(self.clock.cleaned):
-            if worded:
-                self._add_results(self.batches[first + number], at, words)
+            self._add_results(self.batches[first + number], at, words, numbers.units, worded)
         self.check_size(table)
         domains = np.unique([raw.domain for raw in self.codes], return_inverse=True)[1]
         times.settle(by_day=by_day, groups=lambda batch: domains[self.batches[first + batch].code])
@@ -126,15 +125,21 @@ class Scanner:
         if implied:
             self._add_implied(self.batches[first:], implied)
 
-    def _add_results(self, rows: Rows, at: np.ndarray, words: pa.DictionaryArray) -> None:
+    def _add_results(
+        self, rows: Rows, at: np.ndarray, words: pa.DictionaryArray, units: Mapping[str, str], worded: bool
+    ) -> None:
+        """Give the rows `at` the codes that their `words` make: the test in a cell's own unit, or its result."""
         tests, texts = list(self.codes), words.dictionary.to_pylist()
         pairs, pair = np.unique(np.int64(len(texts)) * rows.code[at] + words.indices, return_inverse=True)
         positions = []
         for test, text in (divmod(each, len(texts)) for each in pairs.tolist()):
             raw, result = tests[test], " ".join(texts[text].casefold().split())
-            raw = raw._replace(code=f"{raw.code}: {result}", label=raw.label and f"{raw.label}: {result}")
+            if texts[text] in units:
+                raw = raw._replace(unit=units[texts[text]])
+            elif worded:
+                raw = raw._replace(code=f"{raw.code}: {result}", label=raw.label and f"{raw.label}: {result}")
+                self.results[self.codes.setdefault(raw, len(self.codes))] = test, result
             positions.append(self.codes.setdefault(raw, len(self.codes)))
-            self.results[positions[-1]] = test, result
         rows.code[at] = np.array(positions)[pair]
 
     def _add_implied(self, batches: list[Rows], implied: Mapping[str, Sequence[str]]) -> None:

@@ -4,7 +4,8 @@ import fnmatch
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import Literal
+from functools import cache
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,16 +15,16 @@ from phenoloom.core.errors import InputError
 from phenoloom.core.options import DataOptions
 from phenoloom.core.records import MEASUREMENT, RawCode, Rows
 from phenoloom.sources.distinct import JOINT
-from phenoloom.sources.event_codes import SAYS_NO, domain_name, says_no, system_name
+from phenoloom.sources.event_codes import NO_CODE, SAYS_NO, domain_name, says_no, system_name
 from phenoloom.sources.numbers import NumberReader
 from phenoloom.sources.scan import Scanner
 from phenoloom.sources.session import BLANKS, YES, literal, name, plain_name, reading
 from phenoloom.sources.stores import Table
 
 Kind = Literal["codes", "flags", "values"]
-_ROW = RawCode("", "", "", "row", "", "")  # the code of a whole row, until its cells take its place
 _EMPTY, _NO = -1, -2  # in place of a cell's code
 EMPTY_CELLS = "empty cells of a wide table"
+_MAX_INITIALS = 3  # a name this short is an abbreviation, such as BUN
 # Units as they end a column's plain name.
 _UNITS = {
     plain_name(unit): unit
@@ -113,13 +114,9 @@ def scan_wide(
     first = len(scanner.batches)
     fields["drop"] = f"CASE WHEN {fields['patient_id']} IS NULL THEN 'no patient id' END"
     fields["code"] = "1::TINYINT"
-    scanner.events(table, fields, lambda _, reason: (_ROW, reason), read_cells=read_cells)
-    scanner.codes.pop(_ROW, None)  # the last so far, since the cells get theirs below
-    for reader in readers:
-        reader.settle()
-        scanner.check_size(table)
-    for number, rows in enumerate(scanner.batches[first:]):
-        _spread(scanner, rows, [reader.cells(number) for reader in readers])
+    scanner.events(table, fields, lambda _, reason: (NO_CODE, reason), read_cells=read_cells)
+    for rows, *columns in zip(scanner.batches[first:], *(each.settled() for each in readers), strict=True):
+        _spread(rows, columns)
 
 
 def _without_empty_rows(table: Table, fields: Mapping[str, str], features: list[Feature]) -> Table:
@@ -150,31 +147,37 @@ def _with_ids(
     return replace(table, query=numbered), fields | {"stay_id" if patient else "patient_id": '"#row"'}
 
 
+class _Cells(NamedTuple):
+    """The events of one column in one batch."""
+
+    row: np.ndarray
+    code: np.ndarray
+    value: np.ndarray | None
+
+
 class _Texts:
     """A column of codes or a flag. Each distinct text is judged once."""
 
     def __init__(self, scanner: Scanner, feature: Feature, key: str) -> None:
         self._scanner, self._feature, self._key = scanner, feature, key
-        self._batches: list[pa.DictionaryArray] = []
-        self._positions: dict[str | None, int] = {None: _EMPTY}
+        self._batches: list[_Cells] = []
+        self._position = cache(self._judge)
         self._nulls = scanner.session.nulls.of_column()
 
     def read(self, batch: pa.RecordBatch) -> None:
-        self._batches.append(pc.dictionary_encode(batch[self._key], null_encoding="encode"))
+        scanner, texts = self._scanner, pc.dictionary_encode(batch[self._key], null_encoding="encode")
+        positions = np.array(list(map(self._position, texts.dictionary.to_pylist())), np.int32)
+        code = positions.take(texts.indices.to_numpy())
+        row, n_no = np.flatnonzero(code >= 0), int(np.count_nonzero(code == _NO))
+        scanner.dropped[SAYS_NO] += n_no
+        scanner.clock.cleaned[EMPTY_CELLS] += len(code) - len(row) - n_no
+        self._batches.append(_Cells(row.astype(np.int32), code[row], None))
 
-    def settle(self) -> None:
-        for texts in self._batches:
-            for text in texts.dictionary.to_pylist():
-                if text not in self._positions:
-                    self._positions[text] = self._position(text)
+    def settled(self) -> list[_Cells]:
+        return self._batches
 
-    def cells(self, number: int) -> tuple[np.ndarray, None]:
-        texts = self._batches[number]
-        positions = np.array([self._positions[text] for text in texts.dictionary.to_pylist()], np.int32)
-        return positions.take(texts.indices.to_numpy()), None
-
-    def _position(self, cell: str) -> int:
-        text, _, system = (part.strip() for part in cell.partition(JOINT))
+    def _judge(self, cell: str | None) -> int:
+        text, _, system = (part.strip() for part in (cell or "").partition(JOINT))
         if text in self._nulls or text.casefold() in BLANKS:
             return _EMPTY
         if self._feature.kind == "codes":
@@ -205,31 +208,38 @@ class _Values:
     def read(self, batch: pa.RecordBatch) -> None:
         self._batches.append(self._numbers.read(batch[self._key], batch[f"{self._key} text"]))
 
-    def settle(self) -> None:
+    def settled(self) -> list[_Cells]:
         scanner, column = self._scanner, self._feature.column
-        if n_words := sum(len(rows) for _, rows, _ in self._numbers.settle(scanner.clock.cleaned)):
-            scanner.dropped[f"words in {column}, a column of --values"] += n_words
-            scanner.clock.cleaned[EMPTY_CELLS] -= n_words
         stem, unit = found.groups() if (found := _WITH_UNIT.fullmatch(column)) else (column, "")
-        initials = len(stem) <= len("bun") and stem != "age"
+        initials = len(stem) <= _MAX_INITIALS and stem != "age"
         label = stem.upper() if initials else stem.replace("_", " ").capitalize()
-        self._raw = RawCode(MEASUREMENT, MEASUREMENT, "", column, label, "", _UNITS.get(unit, ""))
 
-    def cells(self, number: int) -> tuple[np.ndarray, np.ndarray]:
-        values, codes = self._batches[number], self._scanner.codes
-        position = _EMPTY if np.isnan(values).all() else codes.setdefault(self._raw, len(codes))
-        return np.where(np.isnan(values), np.int32(_EMPTY), np.int32(position)), values
+        def position(unit: str) -> int:
+            raw = RawCode(MEASUREMENT, MEASUREMENT, "", column, label, "", unit)
+            return scanner.codes.setdefault(raw, len(scanner.codes))
+
+        worded = {number: own for number, *own in self._numbers.settle(scanner.clock.cleaned)}
+        batches = []
+        for number, values in enumerate(self._batches):
+            code, n_words = np.full(len(values), position(_UNITS.get(unit, "")), np.int32), 0
+            if number in worded:
+                at, texts = worded[number]
+                units = [self._numbers.units.get(text) for text in texts.dictionary.to_pylist()]
+                code[at] = np.array([position(each) if each else _EMPTY for each in units])[texts.indices]
+                n_words = int(np.isnan(values[at]).sum())
+            row = np.flatnonzero(~np.isnan(values))
+            scanner.dropped["words in a column of --values"] += n_words
+            scanner.clock.cleaned[EMPTY_CELLS] += len(values) - len(row) - n_words
+            batches.append(_Cells(row.astype(np.int32), code[row], values[row]))
+        return batches
 
 
-def _spread(scanner: Scanner, rows: Rows, columns: list[tuple[np.ndarray, np.ndarray | None]]) -> None:
-    """Make each row into one for each of its cells that is an event, and count the other cells."""
-    codes = np.column_stack([codes for codes, _ in columns])
-    events = codes >= 0
-    n_events, n_no = events.sum(axis=1), int((codes == _NO).sum())
-    scanner.dropped[SAYS_NO] += n_no
-    scanner.clock.cleaned[EMPTY_CELLS] += codes.size - int(n_events.sum()) - n_no
-    rows.keep(np.repeat(np.arange(len(codes)), n_events))
-    rows.code = codes[events]
-    if any(values is not None for _, values in columns):
-        blank = np.full(len(codes), np.nan, np.float32)
-        rows.value = np.column_stack([blank if values is None else values for _, values in columns])[events]
+def _spread(rows: Rows, columns: list[_Cells]) -> None:
+    """Make each row into one for each of its events, in the order of the columns."""
+    row = np.concatenate([each.row for each in columns])
+    order = np.argsort(row, kind="stable")
+    rows.keep(row[order])
+    rows.code = np.concatenate([each.code for each in columns])[order]
+    if any(each.value is not None for each in columns):
+        values = [np.full(len(each.row), np.nan) if each.value is None else each.value for each in columns]
+        rows.value = np.concatenate(values, dtype=np.float32)[order]
