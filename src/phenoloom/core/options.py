@@ -64,6 +64,10 @@ class DataOptions:
         default={},
     )
     values: str | None = option("Wide table: columns of measurements.", "PATTERN", joiner="|")
+    repeated: Literal["mean", "last"] | None = option(
+        "What stands for a measurement's repeated values: their mean (default), or the last.",
+        section="preparation",
+    )
     outcome: str | None = option(
         "The source's own outcome, a table of ids and outcome, the value of a column that is the event, "
         "or the first such code after the window.",
