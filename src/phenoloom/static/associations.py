@@ -74,6 +74,15 @@ class Associations:
             n_people / counts.stays.sum(),
         )
 
+    def capped(self, counts: PairCounts) -> np.ndarray:
+        """`pairs` as the solver sees them: those of two grades are held to `counts.grade_ceilings`."""
+        if counts.squares is None:
+            return self.pairs
+        graded, ceilings = counts.grade_ceilings()
+        pairs, block, spread = self.pairs.copy(), np.ix_(graded, graded), np.sqrt(self.variances[graded])
+        pairs[block] = np.minimum(pairs[block], ceilings * np.outer(spread, spread))
+        return pairs
+
     @property
     def chance_gains(self) -> np.ndarray:
         """What each code can take off the objective by chance alone, in a phenotype of frequent codes."""

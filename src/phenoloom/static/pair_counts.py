@@ -16,6 +16,9 @@ MIN_SITE_STAYS = 3  # centring a smaller site on itself would use up most of its
 # Where a mode usually has this many codes, chance leaves under 1 stay in 100 with none. Those with none are
 # taken as not recorded, or all its codes would seem to occur together.
 FULL_RECORD = 5
+# Measurements that go together more closely are mostly one thing measured twice, as blood pressure by cuff
+# and by line. Counted in full, each such set would take places of its own.
+MAX_GRADE_CORRELATION = 0.4
 MAX_SITES = 1000  # the smaller ones beyond are pooled too
 _PAIRS_PER_BLOCK = 200_000_000  # a block returns every pair's count, which its own work must outweigh
 
@@ -118,6 +121,18 @@ class PairCounts:
     def recorded_stays(self) -> np.ndarray:
         """For each code, the stays whose record has its mode."""
         return (self.stays @ self.strata.recorded)[self.modes]
+
+    def grade_ceilings(self) -> tuple[np.ndarray, np.ndarray]:
+        """The positions of the graded codes, and the highest correlation that a fit may see in each pair.
+
+        Two grades that no stay has together, as the sides of one measurement, are kept apart by -1.
+        """
+        graded = np.flatnonzero(self._sums_of_squares < (1 - 1e-6) * self.singles.sum(axis=0))
+        later, earlier = np.tril_indices(len(graded), -1)
+        met = self.pairs[graded[later] * (graded[later] - 1) // 2 + graded[earlier]] > 0
+        ceilings = np.zeros((len(graded), len(graded)), dtype=np.float32)
+        ceilings[later, earlier] = ceilings[earlier, later] = np.where(met, MAX_GRADE_CORRELATION, -1)
+        return graded, ceilings
 
     def covariances(self) -> np.ndarray:
         """(codes, codes) within strata, in float32. Each pair is taken over the stays that record both."""

@@ -61,7 +61,7 @@ class CountSearch:
     ) -> None:
         self.counts, self.frequencies, self.settings, self.known = counts, frequencies, settings, known
         self.associations = Associations.of(counts, n_people)
-        self._pairs = self.associations.pairs
+        self._pairs = self.associations.capped(counts)
 
     def solve(self, rank: int, outcome: OutcomeColumn, generator: np.random.Generator) -> Found:
         """The best of the starts."""
