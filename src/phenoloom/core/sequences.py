@@ -22,7 +22,7 @@ class Sequences:
     no time of its own, such as age, each at the step from which it is known. It enters no phenotype.
 
     The codes marked in `graded` are sides of measurements. Their entries say when a value turned abnormal, and
-    `grades` has the grade of the stay's mean so far, on each step where that changes.
+    `grades` has the grade of the stay's values so far, on each step where that changes.
     """
 
     WHOLE_STEP = -1

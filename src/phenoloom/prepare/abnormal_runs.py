@@ -7,7 +7,7 @@ import numpy as np
 from phenoloom.core.cohort import Events
 from phenoloom.core.ragged import owners
 from phenoloom.core.vocabulary import Vocabulary
-from phenoloom.prepare.grades import Reading, graded
+from phenoloom.prepare.grades import Reading, graded, keeps_last
 
 # A value turns abnormal at this grade, and normal again only at 0, so that noise at a cut-off is no event.
 ONSET_GRADE = 0.5
@@ -25,7 +25,7 @@ class Cells(NamedTuple):
 def measured_cells(
     events: Events, lengths: np.ndarray, reading: Reading, vocabulary: Vocabulary
 ) -> tuple[Cells, Cells]:
-    """The abnormal runs with their numbers of steps, and the grade of the mean so far wherever it changes.
+    """The abnormal runs with their numbers of steps, and the grade of the values so far wherever it changes.
 
     A step's value is the mean of its rows. A run lasts until a step is measured as normal, or the stay ends.
     A value with no time of its own gives a run of 0 steps.
@@ -39,7 +39,12 @@ def measured_cells(
     series, step = np.divmod(keys, n_steps)
     stay, slot = np.divmod(series, len(vocabulary))
     begins = np.diff(series, prepend=-1) != 0
-    means_so_far = _running_sums(sums, begins) / _running_sums(counts, begins)
+    if keeps_last(vocabulary):
+        last = np.zeros(len(keys), dtype=np.int64)
+        np.maximum.at(last, cell, known)
+        summaries = values[last]
+    else:
+        summaries = _running_sums(sums, begins) / _running_sums(counts, begins)
 
     runs, so_far = [], []
     for side in ("high", "low"):
@@ -48,7 +53,7 @@ def measured_cells(
         code_of_slot[vocabulary.slots[own]] = own
         code = code_of_slot[slot]
         at = np.flatnonzero(code >= 0)
-        grades = graded(means_so_far[at], code[at], vocabulary)
+        grades = graded(summaries[at], code[at], vocabulary)
         changed = grades != np.where(begins[at], 0, np.roll(grades, 1))
         so_far.append(Cells(stay[at[changed]], code[at[changed]], step[at[changed]], grades[changed]))
 

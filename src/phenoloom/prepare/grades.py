@@ -11,16 +11,20 @@ from scipy import sparse
 from phenoloom.core.cohort import Cohort, Events
 from phenoloom.core.errors import InputError
 from phenoloom.core.grade import Grade
+from phenoloom.core.ragged import owners, owners_at
 from phenoloom.core.vocabulary import DRUG_DOMAINS, Vocabulary
 from phenoloom.prepare.steps import in_pieces
 from phenoloom.prepare.units import conversion
 
 # The shares of the measured patients that lie beyond a grade's start, and beyond the point where it is full.
-START_SHARE, FULL_SHARE = 0.25, 0.025
+START_SHARE, FULL_SHARE = 0.4, 0.025
 # A side whose tail is shorter than this share of the other's is pressed against the test's healthy end.
 MIN_TAIL_RATIO = 1 / 3
 # A value is impossible this many tails (from the median to the outer hundredth) beyond the end of the tail.
-MAX_TAILS = 8
+MAX_TAILS = 4
+LIMIT_FACTORS = 2, 50  # but for positive values never nearer than the first factor, nor beyond the second
+MAX_SHIFT = 5  # where no unit is stated, a median that is further from the cut-offs tells of another unit
+MIN_STAYS_FOR_SHIFT = 20
 MAX_STRAY_SHARE = 0.02  # of a measurement's rows may be in units that cannot be converted; they are left out
 MAX_VALUES_FOR_LIMITS = 500_000  # over all measurements
 MIN_VALUES_FOR_LIMITS = 20
@@ -50,7 +54,7 @@ class Reading(NamedTuple):
             columns[:, code] = *change, lowest, np.inf if grade.highest is None else grade.highest
         return cls(slot, *columns)
 
-    def converted(self, events: Events) -> np.ndarray:
+    def converted(self, events: "Events | _Sample") -> np.ndarray:
         """Each event's value in the measurement's unit; NaN if it has none, or is of no measurement."""
         if events.value is None:
             return np.full(len(events.code), np.nan, dtype=np.float32)
@@ -63,8 +67,8 @@ class Reading(NamedTuple):
         return values
 
 
-def stay_means(cohort: Cohort, vocabulary: Vocabulary) -> sparse.csr_array:
-    """(stays, codes): the mean of the measurement behind each grade. A stored 0 is a value."""
+def stay_values(cohort: Cohort, vocabulary: Vocabulary) -> sparse.csr_array:
+    """(stays, codes): the mean or the last value of the measurement behind each grade. A stored 0 is a value."""
     reading = Reading.of(cohort.codes, vocabulary)
     ones, codes = np.ones(len(cohort.codes), dtype=complex), np.arange(len(cohort.codes))
     graded, read = np.flatnonzero(vocabulary.graded), reading.slot >= 0
@@ -75,6 +79,8 @@ def stay_means(cohort: Cohort, vocabulary: Vocabulary) -> sparse.csr_array:
     for events in in_pieces(cohort.events):
         # One product gives the sums and, as their imaginary parts, the counts; so a sum of 0 stays stored.
         values = reading.usable(events)
+        if keeps_last(vocabulary):
+            values = _only_last(values, owners(events.offsets) * len(vocabulary) + reading.slot[events.code])
         terms = np.empty(len(values), dtype=complex)
         terms.imag = known = ~np.isnan(values)
         terms.real = np.where(known, values, 0)
@@ -83,6 +89,19 @@ def stay_means(cohort: Cohort, vocabulary: Vocabulary) -> sparse.csr_array:
         sums.data = sums.data.real / sums.data.imag
         pieces.append(sums)
     return sparse.vstack(pieces, format="csr")
+
+
+def keeps_last(vocabulary: Vocabulary) -> bool:
+    """Whether the grades are of last values. All of one vocabulary's have the same summary."""
+    return next(grade.summary for grade in vocabulary.grades if grade) == "last"
+
+
+def _only_last(values: np.ndarray, series: np.ndarray) -> np.ndarray:
+    """NaN in place of all but the last known value of each series."""
+    known, kept = np.flatnonzero(~np.isnan(values))[::-1], np.full_like(values, np.nan)
+    last = known[np.unique(series[known], return_index=True)[1]]
+    kept[last] = values[last]
+    return kept
 
 
 def graded(values: np.ndarray, codes: np.ndarray, vocabulary: Vocabulary) -> np.ndarray:
@@ -96,7 +115,7 @@ def graded(values: np.ndarray, codes: np.ndarray, vocabulary: Vocabulary) -> np.
 
 def stay_grades(cohort: Cohort, vocabulary: Vocabulary) -> sparse.csr_array:
     """(stays, codes): the grades. What was not measured is 0, and so are the codes that are no grades."""
-    grades = stay_means(cohort, vocabulary)
+    grades = stay_values(cohort, vocabulary)
     grades.data = graded(grades.data, grades.indices, vocabulary)
     grades.eliminate_zeros()
     return grades
@@ -119,6 +138,15 @@ def unusable_rows(cohort: Cohort, vocabulary: Vocabulary) -> dict[str, int]:
     return dict(+counts)
 
 
+def converted_rows(cohort: Cohort, vocabulary: Vocabulary) -> dict[str, int]:
+    """The rows whose value is changed to another unit, as a line of the flow."""
+    if not (vocabulary.grades and cohort.codes.units):
+        return {}
+    factor = Reading.of(cohort.codes, vocabulary).factor
+    count = int(np.count_nonzero((np.abs(factor - 1) > 0)[cohort.events.code]))
+    return {"a value in another unit: converted": count} if count else {}
+
+
 def learn_grades(cohort: Cohort, patients: np.ndarray) -> dict[int, list[Grade]]:
     """The grades of the cohort's measurements, by position in its codes. `patients` counts each code's.
 
@@ -135,7 +163,15 @@ def learn_grades(cohort: Cohort, patients: np.ndarray) -> dict[int, list[Grade]]
         if patients[members].sum() >= min_patients:
             main = max(members, key=lambda code: (bool(codes.unit(code)), patients[code]))
             key = codes.keys[main] if codes.keys else codes.codes[main]
-            drafts[main] = Grade(codes.codes[main], key, codes.labels[main], codes.unit(main), 0, 1)
+            drafts[main] = Grade(
+                codes.codes[main],
+                key,
+                codes.labels[main],
+                codes.unit(main),
+                0,
+                1,
+                summary=cohort.options.repeated or "mean",
+            )
     if not drafts:
         return found
 
@@ -149,15 +185,17 @@ def learn_grades(cohort: Cohort, patients: np.ndarray) -> dict[int, list[Grade]]
             (0.0, 1.0) if np.isin(values, (0, 1)).all() and len(values) else possible_range(values)
         )
         drafts[main] = replace(drafts[main], lowest=lowest, highest=highest)
-    means, patient = stay_means(cohort, drafted()).tocsc(), cohort.patients
+    means, patient = stay_values(cohort, drafted()).tocsc(), cohort.patients
     for column, (main, draft) in enumerate(drafts.items()):
         entries = slice(*means.indptr[column : column + 2])
         # Each patient counts once, by the first stay that was measured.
         values = means.data[entries][np.unique(patient[means.indices[entries]], return_index=True)[1]]
-        if (draft.lowest, draft.highest) == (0, 1):
+        if draft.is_flag:
             found[main] = [draft] * int(np.count_nonzero(values) >= min_patients)
         else:
             found[main] = [replace(draft, start=a, full=b) for a, b in cut_offs(values, min_patients)]
+    if cohort.codes.units:  # rows with no unit beside rows with one
+        require_one_scale(cohort, codes.with_grades(list(drafts), found))
     return found
 
 
@@ -193,12 +231,49 @@ def require_one_unit(cohort: Cohort, vocabulary: Vocabulary, judged: np.ndarray)
         )
 
 
-def _sampled_values(cohort: Cohort, vocabulary: Vocabulary) -> list[np.ndarray]:
-    """Each code's values, from rows that are spread evenly over the cohort."""
-    reading, events = Reading.of(cohort.codes, vocabulary), cohort.events
+def require_one_scale(cohort: Cohort, vocabulary: Vocabulary) -> None:
+    """Refuse values that have no unit to convert by, and that lie on another scale than the cut-offs."""
+    if not vocabulary.grades or cohort.events.value is None:
+        return
+    codes, slot = cohort.codes, Reading.of(cohort.codes, vocabulary).slot
+    events = _sample(cohort.events)
+    order = np.argsort(events.code, kind="stable")
+    ends = np.cumsum(np.bincount(events.code, minlength=len(codes)))
+    for code, rows in enumerate(np.split(order, ends[:-1])):
+        grade = vocabulary.grades[slot[code]] if slot[code] >= 0 else None
+        if not grade or grade.is_flag or grade.start <= 0 or (grade.unit and codes.unit(code)):
+            continue
+        rows = rows[~np.isnan(events.value[rows])]
+        if len(np.unique(events.stay[rows])) < MIN_STAYS_FOR_SHIFT:
+            continue
+        median, top = float(np.median(events.value[rows])), max(grade.start, grade.full)
+        lowest = max(min(grade.start, grade.full) / MAX_SHIFT, grade.lowest or 0)
+        if 0 < median < lowest or median > min(
+            max(MAX_SHIFT * grade.start, 2 * top), grade.highest or np.inf
+        ):
+            raise InputError(
+                f"the values of {grade.name} seem to be in another unit: their median is {median:.2g}, and the "
+                f"model grades {grade.label!r}. Convert them, or leave the measurement out with --drop-codes"
+            )
+
+
+class _Sample(NamedTuple):
+    stay: np.ndarray
+    code: np.ndarray
+    value: np.ndarray
+
+
+def _sample(events: Events) -> _Sample:
+    """Rows from all over the cohort. They are drawn, since a stride could keep meeting the same test."""
     assert events.value is not None
-    stride = slice(None, None, len(events.code) // MAX_VALUES_FOR_LIMITS + 1)
-    sample = replace(events, code=events.code[stride], value=events.value[stride])
+    rows = np.arange(0, len(events.code), stride := len(events.code) // MAX_VALUES_FOR_LIMITS + 1)
+    rows = np.minimum(rows + np.random.default_rng(0).integers(stride, size=len(rows)), len(events.code) - 1)
+    return _Sample(owners_at(events.offsets, rows), events.code[rows], events.value[rows])
+
+
+def _sampled_values(cohort: Cohort, vocabulary: Vocabulary) -> list[np.ndarray]:
+    """Each code's values, from a sample of the rows."""
+    reading, sample = Reading.of(cohort.codes, vocabulary), _sample(cohort.events)
     values = reading.converted(sample)
     slot, values = reading.slot[sample.code][~np.isnan(values)], values[~np.isnan(values)]
     ends = np.cumsum(np.bincount(slot, minlength=len(vocabulary)))
@@ -220,17 +295,14 @@ def possible_range(values: np.ndarray) -> tuple[float | None, float | None]:
     if low == high:
         return None, None
     if low < 0:
-        reach = MAX_TAILS * (high - low)
+        reach = 2 * MAX_TAILS * (high - low)
         return _rounded(low - reach, reach), _rounded(high + reach, reach)
     if median == 0:
         return 0.0, None
     # A tail that ends at a floor or a ceiling says nothing of how far values may go, so the longer one counts.
-    ratio = min(max(high / median, median / low if low else 1), 1e3) ** MAX_TAILS
-    lowest, highest = low / ratio, high * ratio
-    return (
-        _rounded(lowest, min(lowest, low - lowest)) if lowest else 0.0,
-        _rounded(highest, highest - high) if ratio > 1 else None,
-    )
+    factor = np.clip(max(high / median, median / low if low else np.inf) ** MAX_TAILS, *LIMIT_FACTORS)
+    lowest = 0.0 if factor == LIMIT_FACTORS[1] else _rounded(low / factor, low / factor)
+    return lowest, _rounded(high * factor, high * factor)
 
 
 def cut_offs(values: np.ndarray, min_patients: int) -> list[tuple[float, float]]:

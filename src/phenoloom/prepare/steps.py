@@ -86,10 +86,15 @@ def ordered_events(
         last = first
     valued = any(piece.value is not None for piece in pieces)
     values = np.full(offsets[-1], np.nan, dtype=np.float32) if valued else None
+    if valued and plan.options.repeated == "last" and not any(piece.begin.any() for piece in pieces):
+        raise InputError("--repeated last needs times that tell which value came last; leave it out")
     cells = 0
     for low, high, rows in _by_range(pieces, stay_ranges(offsets)):
         code, into = position[rows.code], slice(offsets[low], offsets[high])
         order = _order(rows.stay - low, rows.begin, code)
+        if plan.options.repeated == "last" and rows.value is not None:
+            # Of values at one time the highest is the last, whatever the order of the file.
+            order = np.lexsort((rows.value, code, rows.begin, rows.stay))
         codes[into] = code[order]
         if values is not None and rows.value is not None:
             values[into] = rows.value[order]

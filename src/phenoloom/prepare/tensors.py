@@ -12,7 +12,7 @@ from phenoloom.core.ragged import offsets_of, owners, runs
 from phenoloom.core.sequences import Sequences
 from phenoloom.core.vocabulary import DRUG_DOMAINS, Vocabulary
 from phenoloom.prepare.abnormal_runs import measured_cells
-from phenoloom.prepare.grades import Reading, learn_grades, stay_grades, unusable_rows
+from phenoloom.prepare.grades import Reading, converted_rows, learn_grades, stay_grades, unusable_rows
 from phenoloom.prepare.steps import in_pieces
 
 # Kim et al. 2017: the least share of patients for a diagnosis and for a drug, and the cap on counts.
@@ -193,7 +193,9 @@ def final_flow(cohort: Cohort, vocabulary: Vocabulary) -> Flow:
     outside = coverage(cohort, vocabulary).rows_outside
     reason = {"a code outside the vocabulary (rare, or unseen in training)": outside} if outside else {}
     return replace(
-        cohort.flow, rows_dropped=cohort.flow.rows_dropped | reason | unusable_rows(cohort, vocabulary)
+        cohort.flow,
+        rows_dropped=cohort.flow.rows_dropped | reason | unusable_rows(cohort, vocabulary),
+        rows_adjusted=cohort.flow.rows_adjusted | converted_rows(cohort, vocabulary),
     )
 
 

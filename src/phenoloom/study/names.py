@@ -39,18 +39,19 @@ def _joined(codes: list[tuple[int, str]]) -> str:
 
 
 def _leading(weights: np.ndarray, vocabulary: Vocabulary) -> list[tuple[int, str]]:
-    """(step, label) of a diagnosis or the weightiest code, one of another step or domain, and the rest."""
+    """(step, label) of the weightiest codes. A pattern's second is its weightiest on another step."""
     peaks, steps = weights.max(axis=1), weights.argmax(axis=1)
     held = np.argsort(-peaks, kind="stable")[: np.count_nonzero(peaks)]
     codes = [code for code in held[:MAX_CANDIDATES] if peaks[code] > _CLEAR * peaks.max()]
     if not codes:
         return []
-    first = next((code for code in codes if vocabulary.domains[code].startswith(_DIAGNOSES)), codes[0])
+    # Of the two that lead, a diagnosis is said first.
+    first = next((code for code in codes[:2] if vocabulary.domains[code].startswith(_DIAGNOSES)), codes[0])
     later = [code for code in held if steps[code] != steps[first]]
-    elsewhere = [code for code in codes if vocabulary.domains[code] != vocabulary.domains[first]]
     labelled: dict[str, int] = {}
-    for code in [first, *(later or elsewhere)[:1], *codes]:
-        labelled.setdefault(shorten(vocabulary.labels[code], MAX_LABEL), steps[code])
+    for code in [first, *later[:1], *codes]:
+        label = vocabulary.grades[code].short_label if vocabulary.graded[code] else vocabulary.labels[code]
+        labelled.setdefault(shorten(label, MAX_LABEL), steps[code])
     return [(step, label) for label, step in labelled.items()]
 
 

@@ -14,6 +14,7 @@ from phenoloom.config.settings import Settings
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.errors import InputError
 from phenoloom.evaluate.disclosure import blurred_shares
+from phenoloom.prepare.grades import require_one_scale, require_one_unit
 from phenoloom.sources.opening import open_store, recognise
 from phenoloom.sources.session import open_session
 from phenoloom.study.models import StudyModel
@@ -83,6 +84,10 @@ def require_inputs(model: StudyModel, cohort: Cohort) -> Cohort:
             f"none of the model's {len(vocabulary):,} codes occurs in this data. It has codes such as "
             f"{vocabulary.sources.codes[0]!r} ({vocabulary.domains[0]}); map the data's codes to the model's first"
         )
+    if vocabulary.grades:
+        used = vocabulary.take(np.flatnonzero(model.phenotypes.weights.any(axis=(0, 2))))
+        require_one_unit(cohort, used, np.ones(len(cohort.codes), dtype=bool))
+        require_one_scale(cohort, used)
     missing = missing_inputs(model, cohort)
     accepted = {name.casefold() for name in cohort.options.accept_missing}
     refused = defaultdict(list)
@@ -108,5 +113,10 @@ def _stays_reached(model: StudyModel, cohort: Cohort) -> dict[str, int]:
     for bit, codes in enumerate(by_domain.values()):
         bits[codes] = 1 << bit
     starts = events.offsets[:-1][np.diff(events.offsets) > 0]
-    held = np.bitwise_or.reduceat(bits[model.vocabulary.sources.locate(cohort.codes)][events.code], starts)
+    slot = model.vocabulary.sources.locate(cohort.codes)
+    of_events = bits[slot][events.code]
+    if model.vocabulary.grades:  # a measurement's code with no value tells nothing
+        blank = True if events.value is None else np.isnan(events.value)
+        of_events[np.append(model.vocabulary.graded, False)[slot][events.code] & blank] = 0
+    held = np.bitwise_or.reduceat(of_events, starts)
     return {domain: int(np.count_nonzero(held & 1 << bit)) for bit, domain in enumerate(by_domain)}
