@@ -8,6 +8,7 @@ from phenoloom.core.cohort import Cohort
 from phenoloom.core.errors import InputError
 from phenoloom.outcomes.formula import inverse_link
 from phenoloom.outcomes.horizon import horizon_text
+from phenoloom.study.families.base import presence
 from phenoloom.study.models import StudyModel
 
 MAX_CODES = 6
@@ -59,11 +60,11 @@ def explain_stay(model: StudyModel, stay: Cohort) -> Explanation:
     X, estimator = model.tensor(stay), model.estimator
     (memberships,), (risk,) = model.score(X, stay.covariates)
     (contributions,) = estimator.risk_contributions(X)
-    own = model.vocabulary.locate(stay.codes.take(np.unique(stay.events.code)))
-    own = own[own >= 0]
+    shares = presence(stay, model.vocabulary)
+    own = shares.indices
     reasons, names = [], model.record.names
     for number in np.argsort(-np.abs(contributions), kind="stable"):
-        weights = model.phenotypes.weights[number, own].max(axis=1)
+        weights = model.phenotypes.weights[number, own].max(axis=1) * shares.data
         heaviest = np.argsort(-weights, kind="stable")[: min(np.count_nonzero(weights), MAX_CODES)]
         codes = [model.vocabulary.labels[code] for code in own[heaviest]]
         name, membership = names[number], float(memberships[number])
