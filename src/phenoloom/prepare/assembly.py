@@ -50,6 +50,7 @@ def assemble(records: Records, plan: Plan) -> Cohort:
     selection = select(stays, records, plan, criteria_of(plan, records, named.marked))
     kept = selection.failed == 0
     table, notes = stays.table.filter(kept), records.notes + stays.notes
+    notes.update({note: int(marked[kept].sum()) for note, marked in stays.marks.items()})
     if plan.options.outcome and table["outcome"].null_count == len(table):
         raise OutcomeAbsent(f"the outcome {plan.options.outcome} is not known for any stay in the cohort")
     if plan.options.first_stay:

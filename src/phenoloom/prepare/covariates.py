@@ -20,6 +20,7 @@ _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _DECIMAL_COMMA = r"^([-+]?\d+),(\d{1,2}|\d{4,})$"  # before three digits it may part thousands
 # With more distinct words than this, a column is an id, a date or free text. Sites may be as many as they are.
 MAX_LEVELS = 100
+MIN_STAYS_A_LEVEL = 10  # with fewer, levels or outcomes could part the stays exactly by chance
 
 
 def covariates_of(stays: Stays, kept: np.ndarray, records: Records, plan: Plan) -> pa.Table | None:
@@ -71,10 +72,12 @@ def _refuse_the_outcome(covariates: pa.Table, outcome: np.ndarray, plan: Plan) -
         known = flags(covariates[name].is_valid()) & ~np.isnan(outcome)
         level = covariates[name].filter(known).combine_chunks().dictionary_encode().indices.to_numpy()
         sizes, cases = np.bincount(level), np.bincount(level, weights=outcome[known])
-        # Levels of a few stays each would part the outcomes by chance.
-        restates = 0 < cases.sum() < sizes.sum() and ((cases == 0) | (cases == sizes)).all()
-        restates = restates and min(cases.sum(), (sizes - cases).sum()) >= options.min_patients
-        if _plain(name) in map(_plain, own) or (restates and np.median(sizes) >= options.min_patients):
+        restates = (
+            min(cases.sum(), (sizes - cases).sum()) >= MIN_STAYS_A_LEVEL
+            and np.median(sizes) >= MIN_STAYS_A_LEVEL
+            and ((cases == 0) | (cases == sizes)).all()
+        )
+        if restates or _plain(name) in map(_plain, own):
             raise InputError(
                 f"--covariates: {name} gives the outcome or its time, so it cannot adjust the risk"
             )

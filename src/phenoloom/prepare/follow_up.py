@@ -55,25 +55,20 @@ def with_follow_up(stays: Stays, records: Records, plan: Plan, marked: np.ndarra
     competing = ~happened & (death <= until + DAY)
     elapsed = np.where(happened, event, np.where(competing, death, until)) - close
     followed = (close != NO_TIME) & (elapsed > 0)
-    notes = stays.notes
-    notes["in the data with a window but no record after it: outcome unknown"] = int(
-        ((close != NO_TIME) & ~followed).sum()
-    )
+    marks = {"with no record after the window: outcome unknown": ~followed}
     if plan.options.timed:
         columns = {
             "outcome": np.where(followed, happened, np.nan),
             "follow_up": np.where(followed, elapsed / DAY, np.nan),
             "competing": pa.array(followed & competing),
         }
-        return replace(stays, table=put(stays.table, **columns))
+        return replace(stays, table=put(stays.table, **columns), marks=marks)
     horizon = duration(str(plan.options.horizon), "--horizon")
     lost = followed & ~happened & ~competing & (elapsed < horizon)
-    notes["in the data whose record ends before the horizon: outcome unknown"] = int(lost.sum())
-    notes["in the data with a death before the outcome or the horizon: without the outcome"] = int(
-        (followed & competing & (elapsed < horizon)).sum()
-    )
+    marks["whose record ends before the horizon: outcome unknown"] = lost
+    marks["with a death before the horizon: without the outcome"] = followed & competing & (elapsed < horizon)
     outcome = np.where(followed & ~lost, happened & (elapsed <= horizon), np.nan)
-    return replace(stays, table=put(stays.table, outcome=outcome))
+    return replace(stays, table=put(stays.table, outcome=outcome), marks=marks)
 
 
 def _end_of_observation(stays: Stays, records: Records, plan: Plan) -> tuple[np.ndarray, np.ndarray]:
@@ -113,7 +108,10 @@ def _from_column(stays: Stays, records: Records, plan: Plan) -> Stays:
     if units is None:
         word = next(each for each in cells.unique().drop_null() if as_numbers(pa.array([each])) is None)
         raise InputError(f"the follow-up {name} must hold numbers, not {word.as_py()!r}; see --missing")
-    lengths, unit = units.to_numpy(zero_copy_only=False), _unit(plan)
+    lengths, unit = (
+        units.to_numpy(zero_copy_only=False),
+        duration(follow_up_unit(plan), "the unit of --follow-up"),
+    )
     if (lengths < 0).any():
         raise InputError(
             f"the follow-up {name} holds {np.nanmin(lengths):g}, and a time cannot be negative; if it means "
@@ -121,20 +119,18 @@ def _from_column(stays: Stays, records: Records, plan: Plan) -> Stays:
         )
     window = 0 if records.index and records.index.closes else plan.observe or 0
     elapsed, outcome = lengths * unit - window, stays.table["outcome"].to_numpy()
-    stays.notes["in the data with an outcome but no follow-up: outcome unknown"] = int(
-        (np.isnan(elapsed) & ~np.isnan(outcome)).sum()
-    )
     # Whole units are rounded down, so a time of 0 lies somewhere in the first, before every other.
     least = np.min(elapsed[elapsed > 0], initial=unit)
-    stays.notes["in the data with no time after the window: taken as half the shortest"] = int(
-        (elapsed == 0).sum()
-    )
+    marks = {
+        "with an outcome but no follow-up: outcome unknown": np.isnan(elapsed) & ~np.isnan(outcome),
+        "with no time after the window: taken as half the shortest": elapsed == 0,
+    }
     columns = {
         "outcome": np.where(np.isnan(elapsed), np.nan, outcome),
         "follow_up": np.where(elapsed == 0, least / 2, elapsed) / DAY,
         "competing": pa.array(np.zeros(len(stays), dtype=bool)),
     }
-    return replace(stays, table=put(stays.table, **columns))
+    return replace(stays, table=put(stays.table, **columns), marks=marks)
 
 
 def follow_up_unit(plan: Plan) -> str:
@@ -147,7 +143,3 @@ def follow_up_unit(plan: Plan) -> str:
     if named:
         return named[0]
     return options.time_unit if options.time_unit and "since" not in options.time_unit else "days"
-
-
-def _unit(plan: Plan) -> int:
-    return duration(follow_up_unit(plan), "the unit of --follow-up")

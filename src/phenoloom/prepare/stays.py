@@ -74,6 +74,7 @@ class Stays:
     discharges: np.ndarray = field(default_factory=_nothing)  # whether each code records a discharge
     patient_ids: pa.Array = field(default_factory=lambda: pa.array([], pa.string()))  # that `patient` counts
     notes: Counter[str] = field(default_factory=Counter)  # what was settled by a rule, in all the data
+    marks: dict[str, np.ndarray] = field(default_factory=dict)  # the like, to count among the kept stays
 
     @property
     def opened_by_event(self) -> np.ndarray:
