@@ -9,7 +9,7 @@ from matplotlib.collections import PolyCollection
 from matplotlib.colors import to_rgba
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFormatter
 
-from phenoloom.report import wording
+from phenoloom.report import analysis_figures, wording
 from phenoloom.report.canvas import BLUE, GREY, INK, VERMILLION, Picture, as_percent, plot, styled
 from phenoloom.results.phenotypes import (
     Phenotype,
@@ -205,5 +205,6 @@ def available(report: ReportData) -> dict[str, Callable[..., Picture]]:
         "auc_by_step": scores and len(scores.by_step) > 1 and auc_by_step,
         "stability": report.refits and stability,
     }
+    drawn |= analysis_figures.available(report)
     drawn |= {name: partial(choice, name=name) for name in report.choices}
     return {name: partial(draw, report) for name, draw in drawn.items() if draw}

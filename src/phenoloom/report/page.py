@@ -6,7 +6,7 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from phenoloom.report import figures, wording
+from phenoloom.report import analysis_figures, figures, study_tables, wording
 from phenoloom.results.study import (
     ReportData,
 )
@@ -29,6 +29,7 @@ def environment() -> Environment:
     templates.globals.update(
         {name: getattr(wording, name) for name in ("duration", "heading", "lag_label", "span")}
     )
+    templates.filters.update(p_value=analysis_figures.p_value, table1_cell=study_tables.table1_cell)
     return templates
 
 

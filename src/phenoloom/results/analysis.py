@@ -70,3 +70,8 @@ class Analysis(Record):
     treatment: list[TreatmentEffect] = Field(default_factory=list)
     sampled: bool = False  # the ratios are from a sample of the patients
     survival: Curves | None = None
+
+    @property
+    def described(self) -> list[int]:
+        """The numbers of the phenotypes that have a column in Table 1."""
+        return [number for number, size in enumerate(self.table1[0].members, 1) if size]

@@ -7,6 +7,7 @@ from pathlib import Path
 from phenoloom.core.errors import InputError
 from phenoloom.core.model_file import read_model_file, write_model_file
 from phenoloom.report import page, tables
+from phenoloom.report.study_tables import write_tables
 from phenoloom.results.study import (
     FORMAT_VERSION,
     ReportData,
@@ -39,6 +40,7 @@ def redraw(
     external = report.design == "external"
     with OutputFolder(folder, "apply" if external else "run").draft(amend=True) as draft:
         page.write_report(report, draft)
+        write_tables(report, draft)
         if not in_place:
             tables.write_names(report, draft)
         if not external and (folder / "model.npz").is_file():

@@ -14,6 +14,7 @@ from phenoloom.config.settings import Settings
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.errors import InputError
 from phenoloom.report import tables, wording
+from phenoloom.report.study_tables import study_tables, write_tables
 from phenoloom.results.study import (
     ReportData,
 )
@@ -36,6 +37,8 @@ _SHARED_FILES = (
     "names.csv",
     "memberships.parquet",
     "metrics.json",
+    "table1.csv",
+    "effects.csv",
 )
 FILES = {"run": (*_SHARED_FILES, "model.npz", "study.toml"), "apply": _SHARED_FILES}
 _PHENOTYPES = pa.schema(zip(tables.COLUMNS, [*[pa.string()] * 4, pa.int64(), pa.float64()], strict=True))
@@ -93,6 +96,13 @@ class Result:
         self.report = side_by_side(self.report, model)
         return self
 
+    def table(self, name: str = "table1") -> pa.Table:
+        """One of the report's tables, as its CSV file holds it."""
+        found = study_tables(self.report)
+        if name not in found:
+            raise InputError(f"this result has no table {name!r}; it has {', '.join(found)}")
+        return pa.Table.from_pylist(found[name])
+
     def figure(self, name: str = "phenotypes", **options: Any) -> "Picture":
         """One of the report's figures, as a Matplotlib figure."""
         from phenoloom.report.figures import available
@@ -134,6 +144,7 @@ class Result:
         page.write_report(self.report, folder)
         tables.write_phenotypes(self.report, folder)
         tables.write_names(self.report, folder)
+        write_tables(self.report, folder)
         pq.write_table(self.memberships, folder / "memberships.parquet", use_dictionary=False)
         (folder / "metrics.json").write_text(json.dumps(self.metrics, indent=2) + "\n", encoding="utf-8")
         if self._command == "run":
