@@ -16,7 +16,7 @@ from phenoloom.evaluate.table1 import Factor, Table1
 from phenoloom.outcomes.covariates import covariate_design
 from phenoloom.outcomes.kinds import outcome_of
 from phenoloom.outcomes.time_to_event import TimeToEvent
-from phenoloom.prepare.grades import stay_means
+from phenoloom.prepare.grades import stay_values
 from phenoloom.results.analysis import AGE, OUTCOME, STAYS, Analysis, Characteristic
 from phenoloom.results.study import CohortSummary
 from phenoloom.study.models import StudyModel
@@ -182,7 +182,7 @@ def _leading_measurements(model: StudyModel, cohort: Cohort) -> Iterator[tuple[s
     codes = list({vocabulary.slots[code]: code for code in leading}.values())[:MAX_MEASUREMENTS]
     if not codes:
         return
-    means = stay_means(cohort, vocabulary.take(codes)).tocsc()
+    means = stay_values(cohort, vocabulary.take(codes)).tocsc()
     for column, code in enumerate(codes):
         entries, grade = slice(*means.indptr[column : column + 2]), vocabulary.grades[code]
         values = np.full(len(cohort), np.nan)
