@@ -14,8 +14,8 @@ from phenoloom.baselines.measurements import RANGES
 from phenoloom.baselines.severity import SCORES, Severity
 from phenoloom.core.durations import DAY
 from phenoloom.core.errors import InputError
+from phenoloom.sources.described_tables import DescribedTables
 from phenoloom.sources.opening import open_store, recognise
-from phenoloom.sources.reader import DescribedTables
 from phenoloom.sources.scan import Scanner
 from phenoloom.sources.session import Session, read_in_session, reading
 from phenoloom.sources.times import Clock

@@ -1,20 +1,22 @@
 """Tables in PostgreSQL, SQLite or DuckDB, by URL. No DuckDB extension is used, and nothing is written."""
 
+import json
 import re
 import sqlite3
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import pyarrow as pa
 
+from phenoloom.core.durations import DAY
 from phenoloom.core.errors import InputError
 from phenoloom.sources.session import Session, literal, name, plain_name, reading
-from phenoloom.sources.stores import Entry, Store, Table, as_table, text_column
+from phenoloom.sources.stores import Entry, Store, Subset, Table, as_table, text_column
 
 DATABASE_FILES = (".duckdb", ".ddb", ".sqlite", ".sqlite3", ".db")
 _URL = re.compile(r"([a-z][a-z0-9]+)(?:\+\w+)?://(.*)", re.IGNORECASE | re.DOTALL)
@@ -28,16 +30,29 @@ _POSTGRESQL_PARENTS = """SELECT cn.nspname::text, c.relname::text, pn.nspname::t
 _POSTGRESQL_COLUMNS = """SELECT attname::text, format_type(atttypid, NULL) FROM pg_attribute
     WHERE attrelid = $1::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""
 
+# Ids that cleaning may turn into a wanted one, such as " 12", 12.0 and 1e+05, and blank ones.
+_ODD_ID = "({0} = '' OR {0} <> trim({0}) OR {0} LIKE '%+%' OR {0} LIKE '%.%0' OR {0} LIKE '%,%0')"
+_MAX_DAYS = 700_000  # from 1970: within the dates that PostgreSQL can hold
+
+
+class _Request(NamedTuple):
+    """What to fetch of a table. None is every column, or every row."""
+
+    columns: frozenset[str] | None
+    limit: int | None = None
+    subset: Subset | None = None
+
 
 @dataclass(frozen=True)
 class _Listing:
     """A database's tables as (schema, name), and the parent of each partition.
 
-    `fetch` gives a table a name in our session. It is told which columns will be used, and how many rows.
+    `fetch` gives a table a name in our session. `count` counts its rows, where `fetch` can leave some behind.
     """
 
     tables: list[tuple[str, str]]
-    fetch: Callable[[str, str, Collection[str] | None, int | None], str]
+    fetch: Callable[[str, str, _Request], str]
+    count: Callable[[str, str], int] | None = None
     parents: dict[tuple[str, str], tuple[str, str]] = field(default_factory=dict)
 
 
@@ -98,15 +113,19 @@ def database_file_store(session: Session, path: Path, stack: ExitStack) -> Store
 
 def _store(session: Session, place: str, listing: _Listing, chosen: dict[str, set[str]]) -> Store:
     @cache
-    def opened(schema: str, table: str, wanted: frozenset[str] | None, limit: int | None = None) -> Table:
+    def opened(schema: str, table: str, request: _Request) -> Table:
         with reading(where := f"table {table} of {place}"):
-            return as_table(session, where, listing.fetch(schema, table, wanted, limit))
+            found = as_table(session, where, copy := listing.fetch(schema, table, request))
+            if not (request.subset and request.subset.counted and listing.count):
+                return found
+            n_fetched = session.db.execute(f"SELECT count(*) FROM {copy}").fetchall()[0][0]
+            return replace(found, n_left=listing.count(schema, table) - n_fetched)
 
-    def open_table(schema: str, table: str, expected: Collection[str]) -> Table:
-        return opened(schema, table, frozenset(expected))
+    def open_table(schema: str, table: str, expected: Collection[str], subset: Subset | None = None) -> Table:
+        return opened(schema, table, _Request(frozenset(expected), subset=subset))
 
     def is_empty(schema: str, table: str) -> bool:
-        first = opened(schema, table, frozenset(), 1)
+        first = opened(schema, table, _Request(frozenset(), 1))
         with reading(first.place):
             return not session.db.execute(f"SELECT 1 FROM ({first.query}) LIMIT 1").fetchall()
 
@@ -123,7 +142,8 @@ def _store(session: Session, place: str, listing: _Listing, chosen: dict[str, se
             partial(open_table, schema, table),
             (schema,),
             is_empty=partial(is_empty, schema, table),
-            heading=partial(opened, schema, table, None, 0),
+            heading=partial(opened, schema, table, _Request(None, 0)),
+            narrowed=partial(open_table, schema, table) if listing.count else None,
         )
         for schema, table in sorted(tables)
         if listing.parents.get((schema, table)) not in tables
@@ -137,15 +157,63 @@ def _duckdb(session: Session, path: Path) -> _Listing:
         tables = session.db.execute(
             "SELECT table_schema, table_name FROM information_schema.tables WHERE table_catalog = 'kept'"
         ).fetchall()
-    return _Listing(tables, lambda schema, table, _columns, _rows: f"kept.{name(schema)}.{name(table)}")
+    return _Listing(tables, lambda schema, table, _request: f"kept.{name(schema)}.{name(table)}")
 
 
-def _select(relation: str, cells: dict[str, str], wanted: Collection[str] | None, limit: int | None) -> str:
-    """A query for the wanted columns only: the others, such as names and notes, never leave the database."""
+def _select(relation: str, cells: dict[str, str], request: _Request, conditions: list[str]) -> str:
+    """A query for the wanted columns only: the others, such as names and notes, never leave the database.
+
+    No row meets two of the `conditions`. They are asked apart, since an OR would keep an index from being used.
+    """
+    wanted, limit = request.columns, request.limit
     chosen = [cell for column, cell in cells.items() if wanted is None or plain_name(column) in wanted]
-    return f"SELECT {', '.join(chosen or ['1'])} FROM {relation}" + (
-        "" if limit is None else f" LIMIT {limit}"
+    query = f"SELECT {', '.join(chosen or ['1'])} FROM {relation} AS t"
+    query = " UNION ALL ".join(f"{query} WHERE {condition}" for condition in conditions) or query
+    return query if limit is None else f"{query} LIMIT {limit}"
+
+
+def _sqlite_conditions(columns: list[str], subset: Subset | None) -> list[str]:
+    """SQLite has no type for times, so only the ids narrow a table."""
+    if not subset or not (found := [each for each in columns if plain_name(each) == subset.column]):
+        return []
+    key = f"CAST(t.{name(found[0])} AS TEXT)"
+    listed = f"{key} IN (SELECT value FROM json_each({literal(json.dumps(subset.ids))}))"
+    return [f"{key} IS NULL OR {listed} OR {_ODD_ID.format(key)}"]
+
+
+def _postgresql_conditions(types: dict[str, str], subset: Subset | None) -> list[str]:
+    """The subset as a join with a list in the query, since a user who may only read can create no table."""
+    columns = {plain_name(column): (f"t.{name(column)}", kind) for column, kind in types.items()}
+    if not subset or subset.column not in columns:
+        return []
+    key, kind = columns[subset.column]
+    limits = subset.limits or [(0, 0)] * len(subset.ids)
+    wanted = [
+        {"id": text, "opens": max(first // DAY, -_MAX_DAYS), "closes": min(last // DAY + 1, _MAX_DAYS)}
+        for text, (first, last) in zip(subset.ids, limits, strict=True)
+    ]
+    if kind in ("smallint", "integer", "bigint"):
+        wanted = [each for each in wanted if _is_bigint(str(each["id"]))]
+        kind, odd = "bigint", f"{key} IS NULL"
+    else:
+        key, kind = f"{key}::text", "text"
+        odd = f"({key} IS NULL OR {_ODD_ID.format(key)})"
+    tests = [f"c.id = {key}"]
+    starts, ends = (
+        [columns[each] for each in own if each in columns] for own in (subset.starts, subset.ends or ())
     )
+    if subset.limits and starts and all(re.match("timestamp|date", each) for _, each in starts + ends):
+        day = "timestamp '1970-01-01' + c.{} * interval '1 day'".format
+        tests.append(f"(least({', '.join(cell for cell, _ in starts)}) > {day('closes')}) IS NOT TRUE")
+        if subset.ends is not None:
+            cells = ", ".join(cell for cell, _ in starts + ends)
+            tests.append(f"(greatest({cells}) < {day('opens')}) IS NOT TRUE")
+    listed = f"json_to_recordset({literal(json.dumps(wanted))}) AS c(id {kind}, opens int, closes int)"
+    return [f"NOT ({odd}) AND EXISTS (SELECT FROM {listed} WHERE {' AND '.join(tests)})", odd]
+
+
+def _is_bigint(text: str) -> bool:
+    return bool(re.fullmatch(r"-?[0-9]{1,19}", text)) and -(2**63) <= int(text) < 2**63
 
 
 def _copied(session: Session, stream: pa.RecordBatchReader) -> str:
@@ -165,9 +233,10 @@ def _sqlite(session: Session, path: Path, stack: ExitStack) -> _Listing:
     except sqlite3.Error as error:
         raise InputError(f"cannot read {path} as SQLite: {error}") from None
 
-    def fetch(_schema: str, table: str, wanted: Collection[str] | None, limit: int | None) -> str:
+    def fetch(_schema: str, table: str, request: _Request) -> str:
         columns = [row[0] for row in db.execute("SELECT name FROM pragma_table_info(?)", (table,))]
-        cursor = db.execute(_select(name(table), {column: name(column) for column in columns}, wanted, limit))
+        cells = {column: name(column) for column in columns}
+        cursor = db.execute(_select(name(table), cells, request, _sqlite_conditions(columns, request.subset)))
         schema = pa.schema([(column[0], pa.string()) for column in cursor.description])
         batches = (
             pa.record_batch(list(map(text_column, zip(*rows, strict=True))), schema=schema)
@@ -175,7 +244,10 @@ def _sqlite(session: Session, path: Path, stack: ExitStack) -> _Listing:
         )
         return _copied(session, pa.RecordBatchReader.from_batches(schema, batches))
 
-    return _Listing(tables, fetch)
+    def count(_schema: str, table: str) -> int:
+        return int(db.execute(f"SELECT count(*) FROM {name(table)}").fetchone()[0])
+
+    return _Listing(tables, fetch, count)
 
 
 def _postgresql(session: Session, url: str, place: str, stack: ExitStack) -> _Listing:
@@ -198,20 +270,27 @@ def _postgresql(session: Session, url: str, place: str, stack: ExitStack) -> _Li
     with asking():
         cursor: Any = stack.enter_context(stack.enter_context(dbapi.connect(url)).cursor())
         cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+        cursor.execute("SET LOCAL standard_conforming_strings = on")  # a backslash in an id is no escape
         cursor.execute(_POSTGRESQL_TABLES)
         tables = cursor.fetchall()
         cursor.execute(_POSTGRESQL_PARENTS)
         parents = {row[:2]: row[2:] for row in cursor.fetchall()}
 
-    def fetch(schema: str, table: str, wanted: Collection[str] | None, limit: int | None) -> str:
+    def fetch(schema: str, table: str, request: _Request) -> str:
         with asking():
             relation = f"{name(schema)}.{name(table)}"
             cursor.execute(_POSTGRESQL_COLUMNS, (relation,))
+            types = dict(cursor.fetchall())
             cells = {
                 column: name(column) + ("" if re.match("timestamp|date|double|real", kind) else "::text")
-                for column, kind in cursor.fetchall()
+                for column, kind in types.items()
             }
-            cursor.execute(_select(relation, cells, wanted, limit))
+            cursor.execute(_select(relation, cells, request, _postgresql_conditions(types, request.subset)))
             return _copied(session, cursor.fetch_record_batch())
 
-    return _Listing(tables, fetch, parents)
+    def count(schema: str, table: str) -> int:
+        with asking():
+            cursor.execute(f"SELECT count(*) FROM {name(schema)}.{name(table)}")
+            return int(cursor.fetchall()[0][0])
+
+    return _Listing(tables, fetch, count, parents)

@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from difflib import get_close_matches
 from functools import cache, cached_property
 from importlib.resources import files
@@ -21,13 +21,23 @@ from pydantic import (
 
 from phenoloom.core.errors import InputError
 from phenoloom.core.records import Purpose
-from phenoloom.sources.session import literal, plain_name
+from phenoloom.sources.session import plain_name
 
 BUILT_IN = ("eicu", "mimic-iii", "mimic-iv", "omop", "meds")
-NORMAL, IMPOSSIBLE = "a normal value", "an impossible value"  # in place of a finding
+PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*)\}")  # of a table in a join
 
 Sql = str  # an expression over the columns of a section's table
 Time = Sql | list[Sql]  # of a list, the first with a value counts
+
+
+def tables_in(source: str) -> list[str]:
+    """The tables of a `from`: its name, or those in braces."""
+    return list(dict.fromkeys(PLACEHOLDER.findall(source))) or [source]
+
+
+def is_column(sql: Sql) -> bool:
+    """Whether an expression is a mere name, which any database understands."""
+    return sql.isidentifier()
 
 
 class _Section(BaseModel):
@@ -58,6 +68,7 @@ class PatientTable(_Rows):
     split: Sql | None = None
     end: Time | None = None
     outcomes: dict[str, Sql] = {}
+    covariates: dict[str, Sql] = {}
 
 
 class StayTable(PatientTable):
@@ -78,6 +89,11 @@ class DeathTable(_Rows):
     complete: bool = False
 
 
+class ObservationTable(_Rows):
+    patient_id: Sql
+    end: Time
+
+
 class CohortTable(_Rows):
     cohort_id: Sql
     patient_id: Sql
@@ -87,6 +103,7 @@ class CohortTable(_Rows):
 
 class AncestorTable(_Rows):
     links: str | None = None
+    ids: dict[str, str] = {}  # for each other table of the join, the column that holds the ancestor
     code: Sql
     ancestor: Sql
     level: Sql
@@ -103,6 +120,7 @@ class Dictionary(_Rows):
 class Measure(_Section):
     where: Sql
     value: Sql
+    unit: Sql | None = None
 
 
 def _as_measure(given: Any) -> Any:
@@ -118,6 +136,8 @@ class EventTable(_Rows):
     system: Sql | None = None
     code: Sql | None = None
     label: Sql | None = None
+    value: Sql | None = None
+    unit: Sql | None = None
     time: Time | None = None
     end: Time | None = None
     known: Time | None = None
@@ -141,9 +161,8 @@ class EventTable(_Rows):
     @classmethod
     def _known_measures(cls, given: Any) -> Any:
         if isinstance(given, str):
-            _refuse_unknown([given], _library("measures"), "set of measures")
-            return _library("measures")[given]
-        _refuse_unknown(given if isinstance(given, dict) else (), _library("findings"), "measure")
+            _refuse_unknown([given], shipped_table("measures")["sets"], "set of measures")
+            return shipped_table("measures")["sets"][given]
         return given
 
     @model_validator(mode="after")
@@ -178,10 +197,12 @@ class Description(_Section):
     columns: Columns | None = None
     concepts: dict[str, ConceptSet] = {}
     defaults: dict[Purpose, list[str]] = {}
+    aliases: dict[str, list[str]] = {}
     group: dict[str, str] = {}
     stays: StayTable | None = None
     patients: PatientTable | None = None
     deaths: DeathTable | None = None
+    observation: ObservationTable | None = None
     cohorts: CohortTable | None = None
     ancestors: AncestorTable | None = None
     events: list[EventTable]
@@ -246,37 +267,6 @@ def _refuse_unknown(given: Collection[str], known: Collection[str], what: str) -
 
 
 @cache
-def _library(stem: str) -> dict[str, Any]:
+def shipped_table(stem: str) -> dict[str, Any]:
+    """One of the TOML files beside the built-in descriptions."""
     return tomllib.loads(_shipped(stem))
-
-
-def _grades(measure: str) -> list[tuple[str, str]]:
-    """The tests of a measure with their findings, the gravest first."""
-    return [item for item in _library("findings")[measure].items() if item[0] != "possible"]
-
-
-def finding_sql(measures: Mapping[str, Measure], wide: bool) -> str:
-    """SQL for the gravest finding of a row, `NORMAL` or `IMPOSSIBLE`; null if it measures none of `measures`.
-
-    A wide row holds several measures, and becomes one row for each.
-    """
-    cases = []
-    for measure, given in measures.items():
-        tests = [*_grades(measure), ("IS NOT NULL", NORMAL)]
-        if limits := _library("findings")[measure].get("possible"):
-            tests.insert(0, (f"NOT BETWEEN {limits[0]} AND {limits[1]}", IMPOSSIBLE))
-        bands = " ".join(f"WHEN ({given.value}) {test} THEN {literal(text)}" for test, text in tests)
-        cases.append(f"WHEN {given.where} THEN CASE {bands} END")
-    if wide:
-        return f"unnest([{', '.join(f'CASE {case} END' for case in cases)}])"
-    return f"CASE {' '.join(cases)} END"
-
-
-@cache
-def milder_findings() -> dict[str, list[str]]:
-    """For each finding, those that follow from it: a coma is also impaired consciousness."""
-    milder = {}
-    for grades in map(_grades, _library("findings")):
-        for i, (test, text) in enumerate(grades, start=1):
-            milder[text] = [other for side, other in grades[i:] if side[0] == test[0]]
-    return milder

@@ -1,7 +1,6 @@
 """The stays and patients of a described source, with their outcomes settled."""
 
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,9 +12,10 @@ from phenoloom.core.errors import OutcomeAbsent
 from phenoloom.core.options import DataOptions
 from phenoloom.core.records import NEVER, NO_TIME
 from phenoloom.sources.deaths import UNPLACED, Deaths, after_death, patient_deaths, stay_mortality
+from phenoloom.sources.described_tables import DescribedTables
 from phenoloom.sources.scan import Fields, Scanner, closing_time
-from phenoloom.sources.schema import DeathTable, Description, PatientTable, StayTable
-from phenoloom.sources.session import plain_name
+from phenoloom.sources.schema import DeathTable, Description, ObservationTable, PatientTable, StayTable
+from phenoloom.sources.session import name, plain_name, reading
 from phenoloom.sources.stores import Table
 
 _TEXTS = ("patient_id", "stay_id", "sex", "site", "split", "drop")
@@ -36,7 +36,7 @@ class People:
 
 def read_people(
     scanner: Scanner,
-    relation: Callable[[str], Table],
+    tables: DescribedTables,
     description: Description,
     options: DataOptions,
     outcome: str | None,
@@ -46,7 +46,9 @@ def read_people(
     def read(section: PatientTable | DeathTable | None, outcome: str | None = None) -> pa.Table | None:
         if not section:
             return None
-        fields, rows = _fields(section, outcome, options.index_time), relation(section.source)
+        fields, rows = _fields(section, outcome, options.index_time), tables.relation(section.source)
+        if isinstance(section, PatientTable):
+            fields = {**fields, **_extra_fields(scanner, section, rows, options)}
         table = scanner.small_table(
             rows, fields, _TIMES, by_day=isinstance(section, StayTable) and section.by_day
         )
@@ -71,6 +73,10 @@ def read_people(
             deaths.first(patients["patient_id"], deaths.latest), np.where(ends == NO_TIME, NEVER, ends)
         )
         patients = _with(patients, "end", np.where(died == NEVER, NO_TIME, died))
+    observed = description.observation
+    if patients is not None and observed and options.code_patterns and not tables.missing(observed.source):
+        until = _observed_until(scanner, tables, observed, patients["patient_id"])
+        patients = _with(patients, "observed_until", until)
     if deaths is not None and deaths.complete and outcome in DEATH_OUTCOMES:
         if asked and not options.settled:  # a saved model can score without outcomes
             _check_recorded(description.title, stays, deaths, outcome, notes)
@@ -94,6 +100,32 @@ def _fields(section: PatientTable | DeathTable, outcome: str | None, index_time:
     for field in fields.keys() - set(_TIMES):
         fields[field] = f"({fields[field]})::{'DOUBLE' if field in _NUMBERS else 'VARCHAR'}"
     return fields
+
+
+def _extra_fields(scanner: Scanner, section: PatientTable, rows: Table, options: DataOptions) -> Fields:
+    """The covariates that the section describes, or that are columns of its table."""
+    if not options.extra_columns:
+        return {}
+    with reading(rows.place):
+        known = {column: name(column) for column in scanner.session.types(rows.query)}
+    known |= {plain_name(key): sql for key, sql in section.covariates.items()}
+    return {
+        f"extra:{column}": f"({known[plain_name(column)]})::VARCHAR"
+        for column in options.extra_columns
+        if plain_name(column) in known
+    }
+
+
+def _observed_until(
+    scanner: Scanner, tables: DescribedTables, section: ObservationTable, patient_id: pa.ChunkedArray
+) -> np.ndarray:
+    """The end of each patient's last period of observation, or `NO_TIME`."""
+    fields = {"patient_id": f"({section.patient_id})::VARCHAR", "end": section.end}
+    periods = scanner.small_table(tables.relation(section.source), fields, ("end",), by_day=True)
+    last = (
+        _with(periods, "end", closing_time(periods, "end")).group_by("patient_id").aggregate([("end", "max")])
+    )
+    return last["end_max"].take(pc.index_in(patient_id, last["patient_id"])).fill_null(NO_TIME).to_numpy()
 
 
 def _only_stays(visits: pa.Table | None, notes: Counter[str]) -> tuple[pa.Table | None, pa.Table | None]:
@@ -169,5 +201,5 @@ def _times(table: pa.Table, column: str) -> np.ndarray:
 
 
 def _with(table: pa.Table, column: str, values: np.ndarray) -> pa.Table:
-    others = [name for name in table.column_names if name != column]
+    others = [each for each in table.column_names if each != column]
     return table.select(others).append_column(column, pa.array(values))

@@ -29,11 +29,28 @@ class Table:
     lines_above: int | None = None
     typed: str | None = None  # the query before its numbers became text, where the table has types
     check: Callable[[], None] | None = None  # starts the check of a file whose rows are to be used
+    n_left: int = 0  # rows that a `Subset` left in the database
 
     def row(self, number: int) -> str:
         """Where to find a row. Blank lines are not rows, so its line can be further down."""
         line = f" (line {number + self.lines_above} or below)" if self.lines_above else ""
         return f"{self.place}, row {number}{line}"
+
+
+@dataclass(frozen=True)
+class Subset:
+    """The rows of a table that are needed: those whose `column` holds one of `ids`. More do no harm.
+
+    `limits` has a first and a last time for each id. A row is not needed if all of its `starts` are after the
+    last, or if all of its `starts` and `ends` are before the first. `ends` is None if rows may run on for ever.
+    """
+
+    column: str
+    ids: tuple[str, ...]
+    limits: tuple[tuple[int, int], ...] | None = None
+    starts: tuple[str, ...] = ()
+    ends: tuple[str, ...] | None = ()
+    counted: bool = False  # the rows that are left must be counted, which takes the database a scan
 
 
 @dataclass(frozen=True)
@@ -47,6 +64,7 @@ class Entry:
     path: Path | None = None
     is_empty: Callable[[], bool] | None = None  # where a database can tell without a transfer
     heading: Callable[[], Table] | None = None  # the table without its rows, where those cost a transfer
+    narrowed: Callable[[Collection[str], Subset], Table] | None = None  # `open`, with less to transfer
 
     def peek(self, expected: Collection[str]) -> Table:
         """The table, to be used only for its columns."""
@@ -71,7 +89,13 @@ class Store:
     _read: set[str] = field(default_factory=set)
 
     def find(self, table: str) -> list[Entry]:
-        """The shards of a table: the files that bear its name, and those in a folder that does."""
+        """The shards of a table: the files that bear its name, and those in a folder that does.
+
+        In a database, the name may begin with its schema.
+        """
+        schema, _, bare = table.rpartition(".")
+        if named := [e for e in self.entries if schema and not e.path and e.name == plain_name(bare)]:
+            return [entry for entry in named if plain_name(entry.folders[0]) == plain_name(schema)]
         table = plain_name(table)
         exact = [entry for entry in self.entries if entry.name == table]
         if exact and not exact[0].path:  # in a database, person_2020 beside person is a copy
@@ -87,10 +111,10 @@ class Store:
 
         return list(filter(belongs, self.entries))
 
-    def read(self, entry: Entry, expected: Collection[str]) -> Table:
+    def read(self, entry: Entry, expected: Collection[str], subset: Subset | None = None) -> Table:
         """Open a table whose rows will be used."""
         self._read.add(entry.place)
-        table = entry.open(expected)
+        table = entry.narrowed(expected, subset) if subset and entry.narrowed else entry.open(expected)
         if table.check:
             table.check()
         return table
@@ -113,7 +137,7 @@ class Store:
             if place not in read
         }
 
-    def open(self, table: str, expected: Collection[str]) -> Table:
+    def open(self, table: str, expected: Collection[str], subset: Subset | None = None) -> Table:
         """All the shards of a table as one."""
         entries = self.find(table)
         if len(entries) > 1:  # OMOP's cohort table is empty in one schema, and filled in another
@@ -122,12 +146,13 @@ class Store:
         if len(homes) > 1:
             fix = "give one data set's folder" if entries[0].path else "add ?schema=NAME to the URL"
             raise InputError(f"{table} is there twice, as {entries[0].place} and {entries[-1].place}; {fix}")
-        shards = [self.read(entry, expected) for entry in entries]
+        shards = [self.read(entry, expected, subset) for entry in entries]
         if len(shards) == 1:
             return shards[0]
         query = " UNION ALL BY NAME ".join(f"({shard.query})" for shard in shards)
         columns = list(dict.fromkeys(column for shard in shards for column in shard.columns))
-        return Table(f"the {len(shards)} files of {table} in {self.place}", query, columns)
+        n_left = sum(shard.n_left for shard in shards)
+        return Table(f"the {len(shards)} files of {table} in {self.place}", query, columns, n_left=n_left)
 
 
 def as_table(session: Session, place: str, relation: str) -> Table:
