@@ -135,6 +135,15 @@ def codes(cohort):
     return {stay: [code for code, *_ in rows] for stay, rows in steps(cohort).items()}
 
 
+def values(cohort):
+    """For each stay, its measurements as (code, value)."""
+    events = cohort.events
+    names = [cohort.codes.codes[code] for code in events.code]
+    rows = list(zip(names, events.value.astype(float).round(3).tolist(), strict=True))
+    bounds = zip(column(cohort, "stay_id"), events.offsets, events.offsets[1:], strict=False)
+    return {stay: sorted(row for row in rows[low:high] if row[1] == row[1]) for stay, low, high in bounds}
+
+
 def whole(cohort):
     """All that a model sees of a cohort."""
     stays = cohort.stays.to_pydict() | {"outcome": list(map(str, cohort.outcome))}

@@ -10,7 +10,7 @@ from phenoloom.core.durations import DAY
 from phenoloom.core.errors import OutcomeAbsent
 from phenoloom.core.options import FittedPreparation
 from phenoloom.sources.deaths import Deaths, stay_mortality
-from tests.sources.tables import EICU, MIMIC_III, codes, column, folder, load, write
+from tests.sources.tables import EICU, MIMIC_III, codes, column, folder, load, values, write
 
 NAN = np.nan
 VISITS = "visit_occurrence_id,person_id,visit_concept_id,visit_start_date,visit_end_date"
@@ -267,11 +267,11 @@ def test_an_eicu_offset_of_zero_is_no_time(tmp_path):
 
 
 def test_charting_errors_and_impossible_values_are_not_graded(tmp_path):
-    values = [(211, 150, 1), (211, 9999, 0), (52, -20, 0), (676, 98.6, 0), (618, 30, "")]
-    rows = [f"1,200,{item},2100-03-01 18:00:00,,{value},{error}" for item, value, error in values]
+    charted = [(211, 150, 1), (211, 9999, 0), (52, -20, 0), (676, 98.6, 0), (618, 30, "")]
+    rows = [f"1,200,{item},2100-03-01 18:00:00,,{value},{error}" for item, value, error in charted]
     chart = "\n".join(["subject_id,hadm_id,itemid,charttime,storetime,valuenum,error", *rows])
     cohort = load(folder(tmp_path / "m", MIMIC_III, CHARTEVENTS=chart), domains=("physiology",))
-    assert cohort.codes.codes == ("Tachypnoea (25/min or more)",)
+    assert values(cohort)["200"] == [("Respiratory rate", 30)]
     assert cohort.flow.rows_dropped == {"an impossible value": 3, "marked as a charting error": 1}
     lab = "patientunitstayid,labresultoffset,labresultrevisedoffset,labname,labresult"
     lab += "\n1,5,5,sodium,1400\n2,5,5,sodium,150"
@@ -280,8 +280,8 @@ def test_charting_errors_and_impossible_values_are_not_graded(tmp_path):
 
 def test_mimic_age_is_whole_years_at_admission(tmp_path):
     patients = "SUBJECT_ID,GENDER,DOB\n1,F,2035-12-01 00:00:00\n2,M,2035-01-01 00:00:00"
-    found = codes(load(folder(tmp_path, MIMIC_III | {"PATIENTS": patients}), domains=("age",)))
-    assert (found["100"], found["300"]) == ([], ["Age 65 or over"])
+    found = values(load(folder(tmp_path, MIMIC_III | {"PATIENTS": patients}), domains=("age",)))
+    assert (found["100"], found["300"]) == ([("Age", 64)], [("Age", 65)])
 
 
 def test_the_flow_names_the_tables_that_fed_each_domain_and_those_absent(tmp_path):

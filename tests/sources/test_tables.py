@@ -15,6 +15,7 @@ from tests.sources.tables import (
     load,
     meds_folder,
     steps,
+    values,
     whole,
     write,
 )
@@ -96,7 +97,7 @@ def test_eicu_missing_values_old_age_and_apache_rows(tmp_path):
         apachePatientResult="patientunitstayid,apacheversion,apachescore\n1,IV,90\n1,IVa,90",
     )
     cohort = load(data, outcome="mortality", domains=("physiology",))
-    assert codes(cohort)["1"] == ["Severe tachycardia (140/min or more)", "Tachycardia (110/min or more)"]
+    assert (codes(cohort)["1"], values(cohort)["1"]) == (["Heart rate"], [("Heart rate", 150)])
     assert column(cohort, "age") == [70, 90, 50]
 
 
@@ -185,7 +186,7 @@ def test_a_user_describes_a_source(tmp_path):
         ("", 'patient_id = "mrn"', "stays, patient_id: this key is needed"),
         ("time = 3", 'time = "given"', "events, 1, time: .* string"),
         ("", 'code = "upper(item)"', "the events from orders need code or measures"),
-        ("measures = { sodum = 'item' }", 'code = "upper(item)"', "did you mean sodium"),
+        ("measures = 'mimic-lab'", 'code = "upper(item)"', "did you mean mimic-labs"),
     ):
         with pytest.raises(InputError, match=message):
             load(data, source=write(data / "s.toml", DESCRIPTION.replace(right, wrong)))
@@ -200,12 +201,12 @@ def test_a_missing_table_or_column_is_named(tmp_path):
         load(tmp_path)
 
 
-def test_laboratory_values_become_findings_when_they_are_known(tmp_path):
+def test_laboratory_values_count_when_they_are_known(tmp_path):
     header = "patientunitstayid,labresultoffset,labresultrevisedoffset,labname,labresult"
     rows = "1,10,20,lactate,4.5\n2,10,20,lactate,1\n2,10,20,TSH,9\n3,10,1500,sodium,120"
     cohort = load(folder(tmp_path, EICU, lab=f"{header}\n{rows}"), outcome="mortality", domains=("lab",))
-    expected = ["High lactate (over 2 mmol/L)", "Very high lactate (4 mmol/L or more)"]
-    assert codes(cohort) == {"1": expected, "2": [], "3": []}
+    assert values(cohort) == {"1": [("Lactate", 4.5)], "2": [("Lactate", 1)], "3": []}
+    assert (cohort.codes.domains, cohort.codes.unit(0)) == (("measurement",), "mmol/L")
 
 
 def test_a_flag_that_is_missing_or_no_flag_is_never_survival(tmp_path):

@@ -3,11 +3,11 @@
 from functools import cache
 
 from phenoloom.core.records import MEASUREMENT
-from phenoloom.sources.measures import NOT_MEASURED, MeasuredRows, for_each_measure
+from phenoloom.sources.measures import IMPOSSIBLE, NOT_MEASURED, MeasuredRows, for_each_measure
 from phenoloom.sources.schema import BUILT_IN, Description, EventTable, built_in, shipped_table
 from phenoloom.sources.session import literal
 
-_NORMAL, _IMPOSSIBLE = "a normal value", "an impossible value"  # in place of a finding
+_NORMAL = "a normal value"  # in place of a finding
 _FINDING = '"the finding"'
 
 # An OMOP result was "high" or "low" by the reference range of its own row.
@@ -48,11 +48,11 @@ def graded_rows(entry: EventTable) -> MeasuredRows:
     for key, measure in entry.measures.items():
         tests = [*_grades(key), ("IS NOT NULL", _NORMAL)]
         if limits := findings.get(key, {}).get("possible"):
-            tests.insert(0, (f"NOT BETWEEN {limits[0]} AND {limits[1]}", _IMPOSSIBLE))
+            tests.insert(0, (f"NOT BETWEEN {limits[0]} AND {limits[1]}", IMPOSSIBLE))
         bands = " ".join(f"WHEN ({measure.value}) {test} THEN {literal(text)}" for test, text in tests)
         expressions.append(f"CASE {bands} END")
     drop = f"""coalesce({entry.drop or "NULL"}, CASE WHEN {_FINDING} IS NULL THEN '{NOT_MEASURED}'
-        WHEN {_FINDING} IN ('{_NORMAL}', '{_IMPOSSIBLE}') THEN {_FINDING} END)"""
+        WHEN {_FINDING} IN ('{_NORMAL}', '{IMPOSSIBLE}') THEN {_FINDING} END)"""
     return MeasuredRows(
         f"{for_each_measure(entry, expressions)} AS {_FINDING}",
         {"code": _FINDING, "drop": drop},

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from phenoloom.sources.schema import EventTable, shipped_table
+from phenoloom.sources.schema import EventTable, Measure, shipped_table
 from phenoloom.sources.session import literal
 
-NOT_MEASURED = "no value, or a test that is not read"
+NOT_MEASURED, IMPOSSIBLE = "no value, or a test that is not read", "an impossible value"
 _WHICH, _VALUE = '"the measure"', '"the value"'
 
 
@@ -31,33 +31,30 @@ def for_each_measure(entry: EventTable, expressions: Iterable[str]) -> str:
 
 def measured_rows(entry: EventTable) -> MeasuredRows:
     """A measurement keeps its value. What is only yes or no becomes a code where it is yes."""
-    library, known, facts = shipped_table("measures"), [], {}
-    for number, key in enumerate(entry.measures, start=1):
-        if fact := library["facts"].get(key):
-            facts[number] = fact["test"]
-        known.append(fact or library["names"].get(key, {"code": key}))
-
-    def listed(expressions: Iterable[str]) -> str:
-        return f"CASE {_WHICH} {' '.join(f'WHEN {i} THEN {sql}' for i, sql in enumerate(expressions, 1))} END"
-
-    measures = list(entry.measures.values())
-    which = for_each_measure(entry, map(str, range(1, len(measures) + 1)))
-    value = for_each_measure(entry, (f"({measure.value})::DOUBLE" for measure in measures))
-    denied = "".join(
-        f" WHEN {_WHICH} = {number} AND NOT {_VALUE} {test} THEN 'a finding that is absent'"
-        for number, test in facts.items()
-    )
     domain = entry.domain_from or literal(entry.domain)
-    fields = {
-        "code": listed(literal(each["code"]) for each in known),
-        "drop": f"coalesce({entry.drop or 'NULL'}, CASE WHEN {_VALUE} IS NULL THEN '{NOT_MEASURED}'{denied} END)",
-    }
-    if facts:
-        fields["domain"] = listed(literal(each["domain"]) if "domain" in each else domain for each in known)
-    if len(facts) < len(measures):
-        fields["value"] = listed("NULL" if i in facts else _VALUE for i in range(1, len(measures) + 1))
-        fields["unit"] = listed(
-            measure.unit or literal(each.get("unit", ""))
-            for measure, each in zip(measures, known, strict=True)
-        )
+    own = [_fields_of(key, measure, domain) for key, measure in entry.measures.items()]
+    fields = {}
+    for key in dict.fromkeys(key for each in own for key in each):
+        cases = [f"WHEN {number} THEN {each[key]}" for number, each in enumerate(own) if key in each]
+        fields[key] = f"CASE {_WHICH} {' '.join(cases)} END"
+    if {each["domain"] for each in own} == {domain}:
+        del fields["domain"]  # a constant is not read with each row
+    blank = f"CASE WHEN {_VALUE} IS NULL THEN '{NOT_MEASURED}' END"
+    fields["drop"] = f"coalesce({entry.drop or 'NULL'}, {blank}, {fields.get('drop', 'NULL')})"
+    which = for_each_measure(entry, map(str, range(len(own))))
+    value = for_each_measure(entry, (f"({measure.value})::DOUBLE" for measure in entry.measures.values()))
     return MeasuredRows(f"{which} AS {_WHICH}, {value} AS {_VALUE}", fields, f"{_VALUE} IS NOT NULL")
+
+
+def _fields_of(key: str, measure: Measure, domain: str) -> dict[str, str]:
+    library = shipped_table("measures")
+    if fact := library["facts"].get(key):
+        absent = f"CASE WHEN NOT {_VALUE} {fact['test']} THEN 'a finding that is absent' END"
+        return {"domain": literal(fact["domain"]), "code": literal(fact["code"]), "drop": absent}
+    known = library["names"].get(key, {"code": key})
+    unit = measure.unit or literal(known.get("unit", ""))
+    fields = {"domain": domain, "code": literal(known["code"]), "value": _VALUE, "unit": unit}
+    # The library's limits are in the library's unit.
+    if limits := measure.possible or (None if measure.unit else known.get("possible")):
+        fields["drop"] = f"CASE WHEN {_VALUE} NOT BETWEEN {limits[0]} AND {limits[1]} THEN '{IMPOSSIBLE}' END"
+    return fields

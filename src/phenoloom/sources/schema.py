@@ -121,6 +121,7 @@ class Measure(_Section):
     where: Sql
     value: Sql
     unit: Sql | None = None
+    possible: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
 
 
 def _as_measure(given: Any) -> Any:
