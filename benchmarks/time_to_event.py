@@ -101,10 +101,9 @@ def speed():
         X, start = np.column_stack([X, rng.normal(size=(n, 8))]), process_time()
         outcome.effects(X, patients)
         print(f"{n:,} people, 12 columns: ours {process_time() - start:.3f} s")
-        if n <= 10_000:  # its memory grows with people times events
-            start = process_time()
-            PHReg(outcome.times, X, outcome.labels, ties="efron").fit()
-            print(f"  statsmodels {process_time() - start:.2f} s")
+        start = process_time()
+        PHReg(outcome.times, X, outcome.labels, ties="efron").fit()
+        print(f"  statsmodels {process_time() - start:.2f} s")
     codes, start = (
         sparse.hstack([X[:, :3], sparse.random_array((n, 2000), density=0.01, rng=rng) > 0]),
         process_time(),
