@@ -62,10 +62,10 @@ def with_index(records: Records, marked: np.ndarray | None, stays: Stays, plan: 
     first[first == NEVER] = NO_TIME
     if (first == NO_TIME).all():
         raise InputError(f"the cohort is empty: nobody has a code that fits {options.index_code!r}")
+    patient_id, stay_id = stays.patient_ids, None
     if records.clock == "stay":
-        ids = (stays.table[name].combine_chunks() for name in ("patient_id", "stay_id"))
-        return replace(records, index=LabelTable("--index-code", *ids, first, closes=True))
-    return replace(records, index=LabelTable("--index-code", stays.patient_ids, None, first, closes=True))
+        patient_id, stay_id = (stays.table[name].combine_chunks() for name in ("patient_id", "stay_id"))
+    return replace(records, index=LabelTable("--index-code", patient_id, stay_id, first, closes=True))
 
 
 def _placer(stays: Stays, records: Records, plan: Plan) -> Placer:

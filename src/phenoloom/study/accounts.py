@@ -31,7 +31,7 @@ def cohort_summary(cohort: Cohort, vocabulary: Vocabulary, min_count: int) -> Co
     failures = {stage.rule: stage.failure for stage in flow.stages}
     steps = [
         Exclusion(rules=rules, reasons=[failures[rule] for rule in rules], left_out=lost)
-        for rules, lost in _pooled(losses, min_count) or [(list(losses), None)] * bool(losses)
+        for rules, lost in _pooled(losses, min_count) or ([(list(losses), None)] if losses else [])
     ]
     dropped = [DroppedRows(reasons=why, rows=n) for why, n in _pooled(_largest_first(flow), min_count)]
     adjusted = [(rule, part_of(n, flow.rows_read, min_count)) for rule, n in flow.rows_adjusted.items() if n]
