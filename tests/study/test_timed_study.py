@@ -54,7 +54,8 @@ def test_phenotypes_add_to_the_covariates_and_risks_are_calibrated(study):
 def test_a_saved_model_scores_explains_and_validates_as_its_study_did(study, data):
     result, folder = study
     scored = phenoloom.score(folder, data / "events.csv")
-    np.testing.assert_allclose(scored["risk"], result.memberships["risk"], rtol=1e-5)
+    model, cohort = result.study_model, result.cohort
+    np.testing.assert_allclose(scored["risk"], model.score(model.tensor(cohort), cohort.covariates)[1])
     why = phenoloom.explain(folder, data / "events.csv", scored["patient_id"][7].as_py())
     total = why.baseline + sum(reason.log_odds for reason in why.reasons)
     assert 1 - np.exp(-np.exp(total)) == pytest.approx(scored["risk"][7].as_py(), rel=1e-4)
