@@ -1,16 +1,14 @@
 """The report's figures. Each takes a `ReportData`, as in `report.json`, and gives a Matplotlib figure."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
-from matplotlib.collections import PolyCollection
-from matplotlib.colors import to_rgba
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFormatter
 
-from phenoloom.report import analysis_figures, wording
-from phenoloom.report.canvas import BLUE, GREY, INK, VERMILLION, Picture, as_percent, plot, styled
+from phenoloom.report import analysis_figures, diagrams, wording
+from phenoloom.report.canvas import BLUE, GREY, INK, PAGE_WIDTH, VERMILLION, Picture, as_percent, plot, styled
 from phenoloom.results.phenotypes import (
     Phenotype,
 )
@@ -19,7 +17,7 @@ from phenoloom.results.study import (
 )
 
 _DIRECTIONS = {"higher": VERMILLION, "lower": BLUE, "unclear": "#66707A"}
-MAX_NAMED = 20
+MAX_NAMED = 20  # in the risk map's key; the cards name any more
 _METHODS = {"model": ("Phenotypes", BLUE, "o-"), "reference": ("Regression on all codes", GREY, "s--")}
 
 
@@ -27,46 +25,45 @@ _METHODS = {"model": ("Phenotypes", BLUE, "o-"), "reference": ("Regression on al
 def risk_map(report: ReportData) -> Picture:
     """How common each phenotype is, against its odds ratio (Kim et al. 2017, Fig. 4)."""
     mapped = _mapped(report)
-    named = len(mapped) <= MAX_NAMED
-    figure, axes = plot(
-        10.5,
-        4.4,
-        "Share of stays that are members",
-        f"{report.terms.effect}, adjusted (95% interval)",
-        right=4.1 if named else 0.2,
-    )
+    named = sorted(mapped, key=lambda each: -(each.odds_ratio or [1])[0]) if len(mapped) <= MAX_NAMED else []
+    key = [(each, wording.wrap(f"{each.number}. {each.name}", 42)) for each in named]
+    height = max(3.9, 0.3 + sum(0.145 * len(lines) + 0.05 for _, lines in key))
+    right = 2.9 if key else 0.2
+    x, y = f"Share of {wording.units(report)} that are members", f"{report.terms.effect} (95% interval)"
+    figure, axes = plot(PAGE_WIDTH, height, x, y, right=right)
     shares = np.array([each.prevalence for each in mapped])
     ratios, lows, highs = np.array([each.odds_ratio for each in mapped]).T
     colours = [_DIRECTIONS[wording.direction(each)] for each in mapped]
-    axes.vlines(shares, lows, highs, colors=colours, alpha=0.4)
-    axes.scatter(shares, ratios, s=210, c=colours, edgecolors="white", zorder=3)
-    for each, share, ratio in zip(mapped, shares, ratios, strict=True):
-        axes.text(
-            share,
-            ratio,
-            str(each.number),
-            color="white",
-            size=8,
-            weight="bold",
-            ha="center",
-            va="center_baseline",
-        )
-    for line, each in enumerate(
-        sorted(mapped, key=lambda each: -(each.odds_ratio or [1])[0]) if named else ()
-    ):
-        label, colour = (
-            f"{each.number}. {wording.shorten(each.name, 56)}",
-            _DIRECTIONS[wording.direction(each)],
-        )
-        axes.text(1.04, 0.97 - 0.054 * line, label, transform=axes.transAxes, size=9, color=colour)
+    axes.vlines(shares, lows, highs, colors=colours, alpha=0.4, linewidth=1)
+    axes.scatter(shares, ratios, s=28, c=colours, zorder=3)
     axes.axhline(1, color=INK, linewidth=0.6)
-    axes.set(yscale="log", xlim=(0.85 * min(shares), 1.08 * max(shares)))
+    axes.set(yscale="log", xlim=(0, 1.12 * max(shares)), ylim=(min(*lows, 1) / 1.2, max(*highs, 1) * 1.2))
+    points = axes.transData.transform(np.column_stack([shares, ratios])) / figure.dpi
+    for each, place, colour in zip(mapped, _apart(points), colours, strict=True):
+        options = {"transform": figure.dpi_scale_trans, "ha": "center", "va": "center_baseline"}
+        axes.text(*place, str(each.number), color=colour, size=9, weight="bold", **options)
+    top = height - 0.15
+    for each, lines in key:
+        left, colour = 1 - (right - 0.15) / PAGE_WIDTH, _DIRECTIONS[wording.direction(each)]
+        figure.text(left, top / height, "\n    ".join(lines), size=9, color=colour, va="top")
+        top -= 0.145 * len(lines) + 0.05
     axes.xaxis.set_major_formatter(as_percent)
-    axes.xaxis.set_major_locator(MaxNLocator(steps=[1, 2, 5, 10]))
-    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if max(highs) < 300 * min(lows) else (1,)))
     axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
     axes.yaxis.set_minor_locator(NullLocator())
     return figure
+
+
+def _apart(points: np.ndarray) -> np.ndarray:
+    """For each point, in inches, the nearest place for its number that no point or earlier number takes."""
+    angles, room = np.linspace(0, 2 * np.pi, 8, endpoint=False), 0.13
+    around = np.vstack([reach * room * np.c_[np.cos(angles), np.sin(angles)] for reach in (1.01, 1.6, 2.2)])
+    taken = points
+    for point in points:
+        clearance = np.linalg.norm((point + around)[:, None] - taken, axis=2).min(axis=1)
+        taken = np.vstack([taken, point + around[np.argmax(np.minimum(clearance, room))]])
+    return taken[len(points) :]
 
 
 def _mapped(report: ReportData) -> list[Phenotype]:
@@ -112,12 +109,14 @@ def calibration(report: ReportData) -> Picture:
 def auc_by_step(report: ReportData) -> Picture:
     """The held-out AUC of the risk at each step, from the events up to that step."""
     values, lows, highs = np.transpose(report.performance.by_step if report.performance else [])
-    figure, axes = plot(9.5, 3, "Events known up to and including", "AUC (95% interval)")
+    figure, axes = plot(
+        PAGE_WIDTH, 3, "Events known up to and including", f"{report.terms.score} (95% interval)"
+    )
     steps = np.arange(len(values))
     axes.fill_between(steps, lows, highs, color=BLUE, alpha=0.15, linewidth=0)
     axes.plot(steps, values, "o-", color=BLUE)
     axes.axhline(0.5, color=GREY, linestyle=":")
-    ticks = steps[:: 1 + len(steps) // 12]
+    ticks = steps[:: 1 + len(steps) // 8]
     axes.set_xticks(ticks, [wording.step_label(report.settings["step"], tick) for tick in ticks])
     axes.set(ylim=(min(0.45, lows.min()), 1))
     return figure
@@ -126,7 +125,7 @@ def auc_by_step(report: ReportData) -> Picture:
 @styled
 def stability(report: ReportData) -> Picture:
     """Each phenotype's similarity to its counterpart in each refit, and the mean."""
-    figure, axes = plot(9.5, 2.8, "Phenotype", "Similarity in refits")
+    figure, axes = plot(PAGE_WIDTH, 2.8, "Phenotype", "Similarity in refits")
     similarities = np.array(report.refits)
     means, numbers = similarities.mean(axis=0), 1 + np.arange(similarities.shape[1])
     axes.bar(
@@ -139,7 +138,7 @@ def stability(report: ReportData) -> Picture:
     axes.plot(np.tile(numbers, len(similarities)), similarities.ravel(), ".", color=INK, markersize=4)
     axes.axhline(report.rules.stable, color=INK, linestyle="--", linewidth=0.8)
     axes.set(ylim=(0, 1.04), xlim=(0.4, len(numbers) + 0.6))
-    axes.xaxis.set_major_locator(MaxNLocator(25, integer=True, min_n_ticks=1))
+    axes.xaxis.set_major_locator(MaxNLocator(20, integer=True, min_n_ticks=1))
     return figure
 
 
@@ -147,7 +146,7 @@ def stability(report: ReportData) -> Picture:
 def choice(report: ReportData, name: str) -> Picture:
     """Held-out loss and stability for each rank, or window, that was tried."""
     tried = report.choices[name]
-    figure, axes = plot(9.5, 3, name.capitalize(), "Held-out loss", right=0.75)
+    figure, axes = plot(PAGE_WIDTH, 3, name.capitalize(), "Held-out loss", right=0.75)
     twin = axes.twinx()
     lines = axes.plot(tried.values, tried.losses, "o-", color=BLUE, label="Loss (left; lower is better)")
     lines += twin.plot(tried.values, tried.stabilities, "s--", color=GREY, label="Stability (right)")
@@ -159,48 +158,15 @@ def choice(report: ReportData, name: str) -> Picture:
     return figure
 
 
-@styled
-def phenotypes(report: ReportData, numbers: Sequence[int] | None = None, most_codes: int = 10) -> Picture:
-    """The leading codes of the numbered phenotypes, or of all: bars, or a heat map for one with an order."""
-    chosen = [each for each in report.phenotypes if numbers is None or each.number in numbers]
-    rows = [wording.leading_codes(each, most_codes) for each in chosen]
-    steps, columns = report.steps, min(2, max(len(chosen), 1))
-    height = 3 + max(map(len, rows), default=0)
-    lines = height * max(-(-len(chosen) // columns), 1)
-    # One plot holds every panel, in units of a panel's width and a line of text: a plot apiece is slow.
-    figure = Picture(figsize=(5.6 * columns, 0.21 * lines))
-    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, columns), ylim=(lines, 0))
-    axes.set_axis_off()
-    boxes, colours = [], []
-    for place, (phenotype, codes) in enumerate(zip(chosen, rows, strict=True)):
-        left, top = place % columns, place // columns * height
-        heading = wording.shorten(f"{phenotype.number}. {phenotype.name}", 66)
-        axes.text(left + 0.02, top + 1, heading, weight="bold")
-        span = wording.span(phenotype)
-        cell = 0.42 / (steps if span > 1 else 1)
-        for step in range(0, span, 1 + steps // 6) if span > 1 else ():
-            label = wording.lag_label(report.settings["step"], step)
-            axes.text(left + 0.55 + cell * step, top + 1.9, label, size=7)
-        for line, row in enumerate(codes, top + 2):
-            axes.text(left + 0.02, line + 0.75, wording.shorten(row.label, 46), size=9)
-            for step, weight in enumerate(row.weights[:span]):
-                share = weight / wording.peak(phenotype.codes[0])
-                begin = left + 0.55 + cell * step
-                end = begin + (0.96 if span > 1 else share) * cell
-                boxes.append([(begin, line + 0.1), (end, line + 0.1), (end, line + 0.9), (begin, line + 0.9)])
-                colours.append(to_rgba(BLUE, 0.04 + 0.96 * share if span > 1 else 1))
-    axes.add_collection(PolyCollection(boxes, facecolors=colours, linewidths=0), autolim=False)
-    return figure
-
-
 def available(report: ReportData) -> dict[str, Callable[..., Picture]]:
     """By name, the figures that this report can fill."""
     scores = report.performance
     curves = scores and len(scores.model.bins) > 2
     drawn: dict[str, Any] = {
-        "phenotypes": phenotypes,
+        "flow": report.cohort.stays and diagrams.flow,
+        "phenotypes": diagrams.phenotypes,
         "risk_map": len(_mapped(report)) > 1 and risk_map,
-        "roc": curves and roc,
+        "roc": curves and not report.terms.horizon and roc,
         "calibration": curves and calibration,
         "auc_by_step": scores and len(scores.by_step) > 1 and auc_by_step,
         "stability": report.refits and stability,

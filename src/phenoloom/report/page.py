@@ -2,11 +2,12 @@
 
 import re
 from base64 import b64encode
+from functools import partial
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from phenoloom.report import analysis_figures, figures, study_tables, wording
+from phenoloom.report import analysis_figures, figures, study_tables, verdicts, wording
 from phenoloom.results.study import (
     ReportData,
 )
@@ -24,12 +25,24 @@ def environment() -> Environment:
         undefined=StrictUndefined,
         optimized=False,  # it costs more than the one rendering
     )
-    for name in ("count", "direction", "interval", "leading_codes", "number", "peak", "percent", "ratio"):
+    for name in (
+        "count",
+        "direction",
+        "interval",
+        "leading_codes",
+        "number",
+        "peak",
+        "percent",
+        "ratio",
+        "sentence",
+    ):
         templates.filters[name] = getattr(wording, name)
     templates.globals.update(
-        {name: getattr(wording, name) for name in ("duration", "heading", "lag_label", "span")}
+        {name: getattr(wording, name) for name in ("duration", "heading", "lag_label", "span", "first_step")}
     )
     templates.filters.update(p_value=analysis_figures.p_value, table1_cell=study_tables.table1_cell)
+    templates.filters["shifts"] = lambda phenotype: []  # only an external validation has any
+    templates.globals.update(verdicts=verdicts, wording=wording)
     return templates
 
 
@@ -41,6 +54,7 @@ def _menu(sections: str) -> list[tuple[str, str]]:
 def render_page(report: ReportData, svgs: dict[str, str]) -> str:
     """One HTML file that needs nothing else."""
     templates = environment()
+    templates.filters["shifts"] = partial(verdicts.shifts, report)
     templates.globals.update(
         f=report,
         s=report.settings,
@@ -54,16 +68,16 @@ def render_page(report: ReportData, svgs: dict[str, str]) -> str:
         steps_label=wording.steps_label,
         step_unit=wording.step_unit,
         rules=report.rules,
+        found=wording.found(report),
+        unit=wording.unit(report),
+        units=wording.units(report),
         menu=_menu,
     )
     return re.sub(r"\n\s+", "\n", templates.get_template("page.html").render())
 
 
 def write_report(report: ReportData, folder: Path) -> None:
-    """Write `report.html`, `figures/*.svg`, and `report.json`, from which both can be drawn again."""
-    svgs = draw_figures(report)
-    (folder / "figures").mkdir()
-    for name, svg in svgs.items():
-        (folder / "figures" / f"{name}.svg").write_text(svg, encoding="utf-8")
+    """Write `report.html`, `figures/` (SVG and PDF), and `report.json`, from which both can be drawn again."""
+    svgs = {name: draw().save(folder / "figures", name) for name, draw in figures.available(report).items()}
     (folder / "report.html").write_text(render_page(report, svgs), encoding="utf-8")
     (folder / "report.json").write_text(report.model_dump_json(by_alias=True), encoding="utf-8")

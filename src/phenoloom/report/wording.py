@@ -1,18 +1,25 @@
 """How findings are put into words and which codes are shown, in the page and the figures alike."""
 
 import re
+import textwrap
 from collections.abc import Sequence
+from typing import NamedTuple
+from unicodedata import east_asian_width
 
+from phenoloom.results.comparison import ComparisonData
 from phenoloom.results.phenotypes import (
     Code,
     OtherPhenotype,
     Phenotype,
 )
 from phenoloom.results.study import (
+    Exclusion,
     ReportData,
 )
 
 MIN_RELATIVE_WEIGHT = 0.05  # of a phenotype's largest weight
+MAX_LISTED = 200  # further codes under a card
+MAX_LABEL = 250  # letters in a figure; the longest titles of ICD-10 fit
 
 
 def peak(row: Code) -> float:
@@ -20,19 +27,38 @@ def peak(row: Code) -> float:
 
 
 def leading_codes(phenotype: Phenotype | OtherPhenotype, most: int) -> list[Code]:
-    """The heaviest codes, with a place for each domain's first, in order of domain or of time."""
-    codes = phenotype.codes
+    """The codes of the name and the heaviest others, in order of time, or else by domain from the heaviest.
+
+    Where codes are listed by domain, each domain's first has a place.
+    """
+    codes, name, timed = phenotype.codes, phenotype.name.lower(), span(phenotype) > 1
     clear = [row for row in codes if peak(row) >= MIN_RELATIVE_WEIGHT * peak(codes[0])]
-    firsts = {row.domain: row for row in reversed(clear)}
-    chosen = sorted(clear, key=lambda row: row is not firsts[row.domain])[:most]
-    if span(phenotype) == 1:
-        return sorted(chosen, key=lambda row: (heading(row), -peak(row)))
-    return sorted(chosen, key=lambda row: (_onset(row), -peak(row)))
+    firsts = {} if timed else {row.domain: row for row in reversed(clear)}
+    named = re.split(r" [+→] ", name)
+    chosen = sorted(clear, key=lambda row: not (row is firsts.get(row.domain) or row.label.lower() in named))
+    groups = list(dict.fromkeys(map(heading, clear)))
+    place = _onset if timed else lambda row: groups.index(heading(row))
+    return sorted(chosen[:most], key=lambda row: (place(row), -peak(row)))
+
+
+def other_codes(phenotype: Phenotype | OtherPhenotype, shown: list[Code]) -> list[Code]:
+    """The further codes that weigh enough to be listed and searched for."""
+    least = MIN_RELATIVE_WEIGHT * peak(phenotype.codes[0])
+    keys = {(row.domain, row.code) for row in shown}
+    rest = [row for row in phenotype.codes if peak(row) >= least and (row.domain, row.code) not in keys]
+    return rest[:MAX_LISTED]
+
+
+def first_step(phenotype: Phenotype | OtherPhenotype) -> int:
+    """The step of a pattern's first event."""
+    held = (step for row in phenotype.codes for step, weight in enumerate(row.weights) if weight)
+    return min(held, default=0)
 
 
 def span(phenotype: Phenotype | OtherPhenotype) -> int:
-    """The steps up to the last that holds a code."""
-    return 1 + max((step for row in phenotype.codes for step, w in enumerate(row.weights) if w), default=0)
+    """The steps from the first to the last that holds a code."""
+    held = (step for row in phenotype.codes for step, weight in enumerate(row.weights) if weight)
+    return 1 + max(held, default=0) - first_step(phenotype)
 
 
 def heading(row: Code) -> str:
@@ -85,33 +111,113 @@ def auc_kind(report: ReportData) -> str:
 
 
 def outcome_name(report: ReportData) -> str:
-    deaths = report.settings.get("outcome") == "mortality" or report.synthetic
-    return "mortality" if deaths else "the outcome"
+    """Such as "death in hospital". An outcome from a file, or the saved model's own, has no name."""
+    given = "mortality" if report.synthetic else str(report.settings.get("outcome") or "")
+    kind, _, length = given.lower().replace("-", "_").partition(":")
+    in_hospital = report.cohort.source.startswith(("eICU", "MIMIC")) and not report.terms.horizon
+    names = {
+        "mortality": "death in hospital" if in_hospital else "mortality",
+        "icu_mortality": "death in the ICU",
+        "death": "death",
+        "readmission": f"readmission within {length or '30d'}",
+        "long_stay": f"a stay of over {length or '7d'}",
+    }
+    column = f"“{given.rpartition(':')[2]}”" if "=" in given else "the outcome"
+    return report.cohort.outcome or names.get(kind, column)
 
 
-def is_retrospective(report: ReportData) -> bool:
-    return report.predicts and report.settings.get("observe") == "stay"
+def is_retrospective(report: ReportData | ComparisonData) -> bool:
+    whole = report.cohort.retrospective
+    return report.predicts and (report.settings.get("observe") == "stay" if whole is None else whole)
+
+
+def window(report: ReportData | ComparisonData) -> str:
+    observe = report.settings["observe"]
+    return report.cohort.window or ("the whole stay" if observe == "stay" else f"the first {observe}")
+
+
+def units(report: ReportData | ComparisonData) -> str:
+    return report.cohort.noun
+
+
+def unit(report: ReportData) -> str:
+    return "stay" if units(report) == "stays" else "person"
+
+
+def population(report: ReportData) -> str:
+    """Such as "1,333 patients at 186 sites. Median age 66 (quartiles 54 to 77); 45% female." """
+    cohort = report.cohort
+    origin = [f"{cohort.patients:,} patients"] if cohort.patients and units(report) == "stays" else []
+    if cohort.sites and cohort.sites > 1:
+        origin.append(f"{cohort.sites:,} sites")
+    people = ["median age {:.0f} (quartiles {:.0f} to {:.0f})".format(*cohort.age)] if cohort.age else []
+    if cohort.female is not None:
+        people.append(f"{percent(cohort.female)} female")
+    parts = " at ".join(origin), "; ".join(people), f"events of {window(report)}"
+    return " ".join(f"{sentence(part)}." for part in parts if part)
+
+
+class FlowBox(NamedTuple):
+    kept: bool
+    count: str
+    text: str
+
+
+def flow(report: ReportData | ComparisonData) -> list[FlowBox]:
+    """From the source to the cohort: each count that remained, and between them those left out."""
+    cohort, boxes = report.cohort, list[FlowBox]()
+    left = (cohort.stays or 0) + sum(step.left_out or 0 for step in cohort.flow)
+    for step in cohort.flow:
+        if step.left_out:
+            boxes.append(
+                FlowBox(True, count(left), f"{units(report)} {'left' if boxes else 'in the source'}")
+            )
+        boxes.append(FlowBox(False, count(step.left_out) if step.left_out else "A few", exclusion(step)))
+        left -= step.left_out or 0
+    patients = f", of {cohort.patients:,} patients" if cohort.patients and units(report) == "stays" else ""
+    return [*boxes, FlowBox(True, count(left), f"{units(report)} studied{patients}")]
+
+
+def exclusion(step: Exclusion) -> str:
+    return ", or ".join(step.reasons or (f"did not meet the rule “{rule}”" for rule in step.rules))
+
+
+def rebuilds_records(report: ReportData) -> bool:
+    """Whether the model tries to rebuild the records, so that its fit to them means something."""
+    return report.estimator not in ("SupervisedCP", "OrderedSWoTTeD") and report.held_out_fit is not None
+
+
+def is_graded(report: ReportData) -> bool:
+    return any(row.code.endswith((":high", ":low")) for each in report.phenotypes for row in each.codes)
+
+
+def found(report: ReportData) -> list[Phenotype]:
+    return [each for each in report.phenotypes if "empty" not in each.marks]
 
 
 def title(report: ReportData) -> str:
     kind = "temporal phenotypes" if report.timed else "phenotypes"
     if auc_kind(report) == "training":
-        return f"{kind.capitalize()}, applied to stays that trained them"
+        return f"{kind.capitalize()}, applied to {units(report)} that trained them"
     if report.design == "external":
         return f"{'Retrospective e' if is_retrospective(report) else 'E'}xternal validation of {kind}"
     if is_retrospective(report):
         return f"Retrospective analysis: {kind} and {outcome_name(report)}"
     if report.predicts:
-        return f"{kind.capitalize()} of the first {report.settings['observe']} and {outcome_name(report)}"
+        return f"{kind.capitalize()} and {outcome_name(report)}"
     return kind.capitalize()
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]
 
 
 def summary(report: ReportData, n_stays: int) -> str:
     """A few sentences for the terminal."""
     lines = [
-        f"{len(report.names)} phenotypes, {n_stays:,} stays, {sum(report.cohort.codes.values()):,} codes."
+        f"{len(found(report))} phenotypes, {n_stays:,} {units(report)}, {sum(report.cohort.codes.values()):,} codes."
     ]
-    if marked := sum(bool(phenotype.marks) for phenotype in report.phenotypes):
+    if marked := sum(bool(phenotype.marks) for phenotype in found(report)):
         lines.append(f"{marked} marked as doubtful.")
     if scores := report.performance:
         lines.append(f"{auc_kind(report).capitalize()} {report.terms.score} {interval(scores.model.auc)}.")
@@ -127,13 +233,13 @@ def interval(estimate: Sequence[float | None] | None, digits: int = 2) -> str:
         return "not estimated"
     if estimate[1] is None:
         return number(estimate[0], digits)
-    return "{:.{n}f} ({:.{n}f} to {:.{n}f})".format(*estimate, n=digits).replace("-", "−")
+    return "{} ({} to {})".format(*(number(value, digits) for value in estimate))
 
 
 def ratio(estimate: Sequence[float] | None) -> str:
     if estimate is None:
         return "not estimated"
-    return "{} ({} to {})".format(*(f"{x:.{2 if x < 1 else 1 if x < 9.95 else 0}f}" for x in estimate))
+    return "{} ({} to {})".format(*(f"{x:.{2 if x < 9.995 else 1 if x < 99.95 else 0}f}" for x in estimate))
 
 
 def direction(phenotype: Phenotype) -> str:
@@ -147,7 +253,7 @@ def percent(share: float | None) -> str:
 
 
 def number(value: float | None, digits: int = 2) -> str:
-    return "–" if value is None else f"{value:,.{digits}f}".replace("-", "−")
+    return "–" if value is None else f"{value:z,.{digits}f}".replace("-", "−")
 
 
 def count(value: int | None) -> str:
@@ -160,3 +266,10 @@ def shorten(text: str, most: int) -> str:
     if len(text) <= most:
         return text
     return text[: max(text.rfind(" ", most // 2, most), 0) or most - 1].rstrip(" ,(") + "…"
+
+
+def wrap(text: str, width: int) -> list[str]:
+    """The lines of a figure's label, each of about `width` Latin letters."""
+    text = shorten(text, MAX_LABEL)
+    breadth = len(text) + sum(east_asian_width(letter) in "WF" for letter in text)
+    return textwrap.wrap(text, width * len(text) // breadth) if text else [""]

@@ -6,13 +6,15 @@ import numpy as np
 
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.errors import InputError
+from phenoloom.evaluate.outcome_tables import MEMBER
 from phenoloom.outcomes.formula import inverse_link
 from phenoloom.outcomes.horizon import horizon_text
+from phenoloom.report.wording import percent
 from phenoloom.study.families.base import presence
 from phenoloom.study.models import StudyModel
 
 MAX_CODES = 6
-_NOTICEABLE = 0.01  # log-odds
+MIN_LOG_ODDS = 0.05  # a reason that moves the odds by less is not printed
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Reason:
     membership: float
     log_odds: float
     codes: list[str]
+    member: bool = False
+    covariate: bool = False
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,15 +46,31 @@ class Explanation:
     horizon: str | None = None
 
     def __repr__(self) -> str:
-        scale, within = ("hazard", f" within {self.horizon}") if self.horizon else ("odds", "")
-        baseline = inverse_link(self.baseline, "cloglog" if self.horizon else "logit")
-        lines = [f"Risk {self.risk:.1%}{within}. A stay in no phenotype has {baseline:.1%}."]
-        for reason in self.reasons:
-            if abs(reason.log_odds) >= _NOTICEABLE:
+        link, within = ("cloglog", f" within {self.horizon}") if self.horizon else ("logit", "")
+        total = self.baseline + sum(reason.log_odds for reason in self.reasons)
+        adjusted = " and average covariates" if any(reason.covariate for reason in self.reasons) else ""
+        lines = [
+            f"Risk{within}: {_percent(self.risk)}. "
+            f"With no sign of any phenotype{adjusted} it would be {_percent(inverse_link(self.baseline, link))}."
+        ]
+        for heading, sign in (("Raised by", 1), ("Lowered by", -1)):
+            reasons = [reason for reason in self.reasons if sign * reason.log_odds >= MIN_LOG_ODDS]
+            lines += [f"\n{heading}"] * bool(reasons)
+            for reason in reasons:
                 number = f"{reason.phenotype}. " if reason.phenotype else ""
-                lines.append(f"  {scale} x {np.exp(reason.log_odds):.2f}  {number}{reason.name}")
-                lines += [f"               through: {'; '.join(reason.codes)}"] * bool(reason.codes)
-        return "\n".join(lines)
+                partly = " (some signs, not a member)" if reason.phenotype and not reason.member else ""
+                lines.append(f"  {number}{reason.name}{partly}")
+                lines += [f"      in this record: {'; '.join(reason.codes)}"] * bool(reason.codes)
+                without = _percent(inverse_link(total - reason.log_odds, link))
+                scale = "hazard" if self.horizon else "odds"
+                lines.append(
+                    f"      {scale} x {np.exp(reason.log_odds):.2f}; without it the risk is {without}"
+                )
+        return "\n".join([*lines, "\nThese are associations. They do not say what a treatment would do."])
+
+
+def _percent(risk: float | np.ndarray) -> str:
+    return "under 0.1%" if risk < 0.001 else "over 99%" if risk > 0.99 else percent(float(risk))
 
 
 def explain_stay(model: StudyModel, stay: Cohort) -> Explanation:
@@ -61,14 +81,14 @@ def explain_stay(model: StudyModel, stay: Cohort) -> Explanation:
     (memberships,), (risk,) = model.score(X, stay.covariates)
     (contributions,) = estimator.risk_contributions(X)
     shares = presence(stay, model.vocabulary)
-    own = shares.indices
+    own, members = shares.indices, model.strengths(memberships) >= MEMBER
     reasons, names = [], model.record.names
     for number in np.argsort(-np.abs(contributions), kind="stable"):
         weights = model.phenotypes.weights[number, own].max(axis=1) * shares.data
         heaviest = np.argsort(-weights, kind="stable")[: min(np.count_nonzero(weights), MAX_CODES)]
-        codes = [model.vocabulary.labels[code] for code in own[heaviest]]
-        name, membership = names[number], float(memberships[number])
-        reasons.append(Reason(int(number) + 1, name, membership, float(contributions[number]), codes))
+        codes = list(dict.fromkeys(model.vocabulary.labels[code] for code in own[heaviest]))
+        sizes = float(memberships[number]), float(contributions[number])
+        reasons.append(Reason(int(number) + 1, names[number], *sizes, codes, bool(members[number])))
     if hasattr(estimator, "adjusting_coef_") and (log_odds := float(estimator.adjustment(X)[0])):
         adjusting = own[np.argsort(-np.abs(estimator.adjusting_coef_[own]), kind="stable")[:MAX_CODES]]
         codes = [model.vocabulary.labels[code] for code in adjusting if estimator.adjusting_coef_[code]]
@@ -76,7 +96,7 @@ def explain_stay(model: StudyModel, stay: Cohort) -> Explanation:
     formula = model.formula
     for term in formula.covariates:
         added = float(term.of(stay.covariates)[0])
-        reasons.append(Reason(None, f"{term.name}, against the average", 0.0, added, []))
+        reasons.append(Reason(None, f"{term.name}, against the average", 0.0, added, [], covariate=True))
     reasons.sort(key=lambda reason: -abs(reason.log_odds))
     horizon = horizon_text(formula.horizon_days) if formula.horizon_days else None
     return Explanation(float(risk), formula.intercept, reasons, horizon)

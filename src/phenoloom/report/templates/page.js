@@ -1,32 +1,60 @@
 const search = document.getElementById("search");
 const section = document.getElementById("phenotypes");
-const cards = [...section.querySelectorAll(".card")];
-const folded = (text) => text.toLowerCase().normalize("NFD").replace(/[\u0300-\u036f.]/g, "");
+const list = section.querySelector(".cards");
+const cards = [...list.children];
+// Without case, accents or dots, and with "anaemia" and "oedema" spelt as "anemia" and "edema".
+const folded = (text) => text.toLowerCase().normalize("NFD").replace(/[\u0300-\u036f.]/g, "").replace(/[ao]e/g, "e");
 
-search.addEventListener("input", () => {
+// The weight of the card's heaviest code for its worst word: 0 unless it has every word. A name counts as 1.
+function match(card, words) {
+  const rows = [...card.querySelectorAll("[data-code]")];
+  const has = (row, word) => folded(row.dataset.code).includes(word);
+  const whole = rows.filter((row) => words.length && words.every((word) => has(row, word)));
+  const unnamed = words.filter((word) => !folded(card.dataset.name).includes(word));
+  const hits = whole.length ? whole : rows.filter((row) => unnamed.some((word) => has(row, word)));
+  const weights = words.map((word) =>
+    Math.max(0, ...hits.filter((row) => has(row, word)).map((row) => row.dataset.share)) + !unnamed.includes(word));
+  const score = Math.min(...weights);
+  for (const row of rows) row.classList.toggle("hit", score > 0 && hits.includes(row));
+  for (const rest of card.querySelectorAll("details")) rest.open = !!rest.querySelector(".hit");
+  return score;
+}
+
+function filter() {
   const words = folded(search.value).split(/\s+/).filter(Boolean);
-  const matches = (text) => words.length > 0 && words.every((word) => folded(text).includes(word));
-  for (const card of cards) {
-    for (const row of card.querySelectorAll("[data-code]")) row.classList.toggle("hit", matches(row.dataset.code));
-    for (const rest of card.querySelectorAll("details")) rest.open = !!rest.querySelector(".hit");
-    const leads = card.querySelector("tr.hit") || matches(card.dataset.name);
-    card.hidden = words.length > 0 && !leads && !card.querySelector(".hit");
-    card.style.order = words.length > 0 && !leads ? 1 : 0;
-  }
+  const scores = new Map(cards.map((card) => [card, match(card, words)]));
+  for (const card of cards) card.hidden = scores.get(card) === 0;
+  // Cards move, rather than being restyled, so that the keyboard meets them in the order shown.
+  list.append(...(words.length ? [...cards].sort((a, b) => scores.get(b) - scores.get(a)) : cards));
   const shown = cards.filter((card) => !card.hidden).length;
   document.getElementById("found").textContent = words.length ? `${shown} of ${cards.length} phenotypes match.` : "";
-  if (words.length) section.scrollIntoView();
-});
+}
 
-// A frame in a notebook would follow these links to the notebook's own address.
+function reveal(id) {
+  const target = document.getElementById(id);
+  if (target?.hidden) {
+    search.value = "";
+    filter();
+  }
+  return target;
+}
+
+search.addEventListener("input", () => {
+  filter();
+  if (search.value) section.scrollIntoView();
+});
+addEventListener("pageshow", () => search.value && filter());
+addEventListener("hashchange", () => reveal(location.hash.slice(1)));
+
 for (const link of document.querySelectorAll('a[href^="#"]')) {
   link.addEventListener("click", (event) => {
-    event.preventDefault();
-    const target = document.getElementById(link.getAttribute("href").slice(1));
-    if (target.hidden) {
-      search.value = "";
-      search.dispatchEvent(new Event("input"));
+    const target = reveal(link.getAttribute("href").slice(1));
+    target.tabIndex = -1;
+    // A frame in a notebook would follow the link to the notebook's own address.
+    if (location.protocol === "about:") {
+      event.preventDefault();
+      target.scrollIntoView();
+      target.focus({ preventScroll: true });
     }
-    target.scrollIntoView();
   });
 }
