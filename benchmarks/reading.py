@@ -2,9 +2,11 @@
 
     python benchmarks/reading.py                                 10 million rows in each layout
     python benchmarks/reading.py --rows 100000000 --layouts parquet --repeats 1
+    python benchmarks/reading.py --values                        values beside as many codes, and a wide table
 
 The bare scan fetches every cell of the file as Arrow batches, and keeps none. "Read" ends with every row
 checked and coded, "cohort" adds the stays and their events in time order, and "tensors" adds both tensors.
+With --values, the same rows are timed as codes and as 40 measurements, up to the static model's graded matrices.
 Each measurement has a process of its own, so that its peak memory is its own.
 """
 
@@ -46,6 +48,43 @@ def write_events(path, rows):
     )
 
 
+def write_variant(path, rows, kind):
+    """The events as they are, as values of 40 tests with a unit, or as 20 columns of codes a stay."""
+    events = path.with_name(f"codes-{path.name}")
+    write_events(events, rows)
+    test = "substr(code, 2)::INTEGER % 40"
+    noise = "hash(stay_id, time, code) / 2e19"
+    query = {
+        "codes": "FROM events",
+        "values": f"""SELECT patient_id, stay_id, time, 'T' || {test} AS code,
+            round((1 + {test}) * exp(pow({noise}, 3)), 2) AS value, 'mg/dL' AS unit FROM events""",
+        "wide": f"""SELECT {", ".join(f"codes[{i}] AS dx{i}" for i in range(1, 21))}
+            FROM (SELECT list(code) AS codes FROM (FROM events SELECT code, row_number() OVER () - 1 AS i)
+            GROUP BY i // 20)""",
+    }[kind]
+    duckdb.execute(f"COPY (WITH events AS (FROM '{events}') {query}) TO '{path}'")
+    events.unlink()
+
+
+def graded(path, kind):
+    prepared = load_cohort(path, DataOptions(codes={"diagnosis": "dx*"} if kind == "wide" else {}))
+    return to_matrices(prepared, learn_vocabulary(prepared))
+
+
+def values_beside_codes(layout, rows, repeats):
+    best = {}
+    for kind in ("codes", "values", "wide"):
+        with TemporaryDirectory() as folder:
+            path = Path(folder, LAYOUTS[layout])
+            alone(write_variant, path, rows, kind)
+            best[kind] = min(alone(graded, path, kind) for _ in range(repeats))
+    return [
+        {"layout": layout, "cells": kind, "seconds": wall, "x codes": wall / best["codes"][0]}
+        | {"CPU seconds": cpu, "peak MB": peak}
+        for kind, (wall, cpu, peak) in best.items()
+    ]
+
+
 def scan(path):
     for _ in duckdb.sql(f"SELECT * FROM '{path}'").to_arrow_reader(1_000_000):
         pass
@@ -82,8 +121,12 @@ def main():
     parser.add_argument("--rows", type=int, default=10_000_000)
     parser.add_argument("--layouts", nargs="+", choices=LAYOUTS, default=list(LAYOUTS))
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--values", action="store_true")
     arguments, results = parser.parse_args(), []
     for layout in arguments.layouts:
+        if arguments.values:
+            results += values_beside_codes(layout, arguments.rows, arguments.repeats)
+            continue
         with TemporaryDirectory() as folder:
             path = Path(folder, LAYOUTS[layout])
             alone(write_events, path, arguments.rows)

@@ -64,7 +64,7 @@ def test_values_are_left_aside_by_a_model_that_has_none_or_on_request(tmp_path, 
         (["1,250", "0,5"], [1.25, 0.5]),
         (["1,250", "<0.5"], [1250, 0.5]),
         (["1.250", "7.350"], [1.25, 7.35]),
-        (["1,250", "1,250,000"], [1250, 1250000]),
+        (["1,250", "1,250,000", "1 250"], [1250, 1250000, 1250]),
         (["1.234,5", "1 234,5", "−2,5", "45 %", "≥ 90", "1,5E-1"], [1234.5, 1234.5, -2.5, 45, 90, 0.15]),
         (["7.2 H", "120/80", "1-2", "1.2.3", "2+", "1:160"], [7.2, *[np.nan] * 5]),
     ],
@@ -88,9 +88,10 @@ def test_a_saved_model_finds_each_code_in_the_domain_of_its_training(tmp_path):
     assert load_cohort(tmp_path, trained.options).codes == trained.codes
 
 
-def test_a_comma_that_could_be_either_is_refused(tmp_path):
-    with pytest.raises(InputError, match="'1,250' could have a decimal comma or a thousands separator"):
-        read(write(tmp_path / "labs.csv", "patient_id;code;value\n1;a;1,250\n1;a;12"))
+@pytest.mark.parametrize(("text", "mark"), [("1,250", "comma"), ("1.250", "point")])
+def test_a_mark_that_could_be_either_is_refused(tmp_path, text, mark):
+    with pytest.raises(InputError, match=f"'{text}' could have a decimal {mark} or a thousands separator"):
+        read(write(tmp_path / "labs.csv", f"patient_id;code;value\n1;a;{text}\n1;a;12"))
 
 
 @given(st.lists(st.integers(-(10**9), 10**9), min_size=1), st.booleans(), st.booleans())

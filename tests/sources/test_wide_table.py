@@ -59,9 +59,11 @@ def test_a_row_describes_its_stay_even_with_no_events(tmp_path):
     assert column(cohort, "follow_up")[:2] == pytest.approx([365.25 / 4, 365.25])
 
 
-def test_empty_rows_and_a_second_header_are_no_stays(tmp_path):
+def test_empty_rows_a_second_header_and_totals_are_no_stays(tmp_path):
     header, first, *rest = STAYS.splitlines()
-    joined = write(tmp_path / "joined.csv", "Export of 3 May", header, first, ",,,", header, *rest)
+    joined = write(
+        tmp_path / "joined.csv", "Export of 3 May", header, first, ",,,", header, *rest, "Total,,,,,,,1,2.5"
+    )
     assert whole(load(joined, **OPTIONS)) == whole(load(write(tmp_path / "stays.csv", STAYS), **OPTIONS))
 
 

@@ -18,7 +18,7 @@ from phenoloom.sources.session import BLANKS, NullWords
 
 # Perhaps a limit such as "<", the digits, an exponent, and a laboratory's flag such as "H" or a per cent sign.
 _WRITTEN = re.compile(
-    r"(?P<limit>[<>≤≥]=?|=[<>])?[= ]*(?P<sign>[-+]?)(?P<digits>(?:\d{1,3}(?:[ '’]\d{3})+)?[\d.,]*\d[.,]?)"
+    r"(?P<limit>[<>≤≥]=?|=[<>])?[= ]*(?P<sign>[-+]?)(?P<digits>\d{1,3}(?:[ '’]\d{3})+(?:[.,]\d*)?|[\d.,]*\d[.,]?)"
     r"(?P<exponent>e[-+]?\d+)? *(?:%|\*+|\(?(?:hh?|ll?)\)?)?"
 )
 # A unit after the number. Other letters make it a word, as in stage 3b.
@@ -28,26 +28,36 @@ _OTHER_MARK = {".": ",", ",": "."}
 
 
 def parse_numbers(
-    texts: Sequence[str], nulls: NullWords, place: str, *, has_fractions: bool = False
+    texts: Sequence[str],
+    nulls: NullWords,
+    place: str,
+    *,
+    has_fractions: bool = False,
+    has_whole: bool = False,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The number of each distinct text of a column, or NaN, and which texts mean no value.
 
-    A limit such as "<0.01" is read as the limit. `has_fractions` says that other cells have a decimal point.
+    A limit such as "<0.01" is read as the limit. `has_fractions` says that other cells have a decimal point,
+    and `has_whole` that some have none.
     """
     plain = [
         unicodedata.normalize("NFKC", _UNIT.sub("", text.strip())).replace("−", "-").lower() for text in texts
     ]
     words = {*BLANKS, *map(str.lower, nulls.of_column())}
-    blank = np.array([text in words for text in plain], dtype=bool)
+    blank = np.array([text in words or text.startswith("#") for text in plain], dtype=bool)
     found = {i: match for i, text in enumerate(plain) if not blank[i] and (match := _WRITTEN.fullmatch(text))}
     shown = {_decimal_mark(match["digits"]) for match in found.values()} | {"." if has_fractions else ""}
+    shown.discard("")
     numbers = np.full(len(texts), np.nan)
     for i, match in found.items():
         digits = re.sub("[ '’]", "", match["digits"])
-        mark = _decimal_mark(digits) or ("," if shown - {""} == {","} else ".")
-        if "," in digits and not _decimal_mark(digits) and len(shown - {""}) != 1:
+        mark = _decimal_mark(digits) or ("," if shown == {","} else ".")
+        # A program that writes a fraction as 1.250 writes no whole number without a point.
+        doubted = len(shown) != 1 if "," in digits else not shown and has_whole and digits.endswith("0")
+        if doubted and not digits.isdigit() and not _decimal_mark(digits):
+            sign = "comma" if "," in digits else "point"
             raise InputError(
-                f"{place}: {texts[i]!r} could have a decimal comma or a thousands separator; "
+                f"{place}: {texts[i]!r} could have a decimal {sign} or a thousands separator; "
                 "export the numbers without separators, and with a decimal point"
             )
         whole, _, fraction = digits.partition(mark)
@@ -113,8 +123,9 @@ class NumberReader:
             return
         distinct = pc.unique(pa.concat_arrays(spellings))
         has_fractions = any((values % 1 > 0).any() for values, _, _ in self._batches)
+        has_whole = any((values % 1 == 0).any() for values, _, _ in self._batches)
         numbers, blank = parse_numbers(
-            distinct.to_pylist(), self._nulls, self._place, has_fractions=has_fractions
+            distinct.to_pylist(), self._nulls, self._place, has_fractions=has_fractions, has_whole=has_whole
         )
         numbers[abs(numbers) > np.finfo(np.float32).max] = np.nan
         self.units = {

@@ -87,7 +87,7 @@ def _read(
         records = read_event_tables(scanner, store, options)
         outcomes = outcomes or records.outcomes
         index = outcomes if outcomes and outcomes.closes else index
-    elif not options.settled and options.columns.keys() - {
+    elif not options.settled and {key for key, column in options.columns.items() if column} - {
         "outcome",
         *ID_NAMES,
         *(DETAIL_NAMES if outcomes else ()),

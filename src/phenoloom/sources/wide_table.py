@@ -18,12 +18,13 @@ from phenoloom.sources.distinct import JOINT
 from phenoloom.sources.event_codes import NO_CODE, SAYS_NO, domain_name, says_no, system_name
 from phenoloom.sources.numbers import NumberReader
 from phenoloom.sources.scan import Scanner
-from phenoloom.sources.session import BLANKS, YES, literal, name, plain_name, reading
+from phenoloom.sources.session import BLANKS, YES, literal, literals, name, plain_name, reading
 from phenoloom.sources.stores import Table
 
 Kind = Literal["codes", "flags", "values"]
 _EMPTY, _NO = -1, -2  # in place of a cell's code
 EMPTY_CELLS = "empty cells of a wide table"
+_TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")  # in the first cell of a row
 _MAX_INITIALS = 3  # a name this short is an abbreviation, such as BUN
 # Units as they end a column's plain name.
 _UNITS = {
@@ -112,7 +113,14 @@ def scan_wide(
             reader.read(batch)
 
     first = len(scanner.batches)
-    fields["drop"] = f"CASE WHEN {fields['patient_id']} IS NULL THEN 'no patient id' END"
+    totals = (
+        f"list_contains({literals(_TOTALS)}, lower({name(table.columns[0])}))"
+        if table.lines_above
+        else "false"
+    )
+    fields["drop"] = (
+        f"CASE WHEN {totals} THEN 'a row of totals' WHEN {fields['patient_id']} IS NULL THEN 'no patient id' END"
+    )
     fields["code"] = "1::TINYINT"
     scanner.events(table, fields, lambda _, reason: (NO_CODE, reason), read_cells=read_cells)
     for rows, *columns in zip(scanner.batches[first:], *(each.settled() for each in readers), strict=True):
@@ -123,12 +131,11 @@ def _without_empty_rows(table: Table, fields: Mapping[str, str], features: list[
     """Empty rows, and the header again where files were joined, are no stays."""
     used = [each.column for each in features]
     used = [column for column in table.columns if name(column) in fields.values()] + used
-    filled = " OR ".join(f"{name(column)} IS NOT NULL" for column in used)
-    if table.lines_above:
-        bare = f"regexp_replace(lower({name(used[0])}), '[^\\pL\\pN]', '', 'g')"
-        filled = f"({filled}) AND {bare} IS DISTINCT FROM {literal(used[0].replace('_', ''))}"
-    elif "patient_id" not in fields:  # in a typed table, such a row is a stay of which nothing is known
+    if not table.lines_above:  # a typed table has neither, and a row of nulls is a stay with nothing known
         return table
+    filled = " OR ".join(f"trim({name(column)}) <> ''" for column in used)
+    bare = f"regexp_replace(lower({name(used[0])}), '[^\\pL\\pN]', '', 'g')"
+    filled = f"({filled}) AND {bare} IS DISTINCT FROM {literal(used[0].replace('_', ''))}"
     return replace(table, query=f"SELECT * FROM ({table.query}) WHERE {filled}")
 
 
