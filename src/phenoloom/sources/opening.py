@@ -78,10 +78,12 @@ def _read(
         for key, rule in options.group.items()
         if not _GROUPING.fullmatch(rule)
     }
+    if options.cohort_table and options.cohort_id is None:
+        raise InputError("--cohort-table needs --cohort-id, the number of a cohort in that table")
     if options.cohort_id is not None:
         if index or not source:
             raise InputError("--cohort-id needs OMOP tables, and sets the index times itself")
-        index = source.cohort(options.cohort_id)
+        index = source.cohort(options.cohort_id, options.cohort_table)
 
     if source is None:
         records = read_event_tables(scanner, store, options)
@@ -101,7 +103,7 @@ def _read(
             "leave them out, or give --source events"
         )
     else:
-        records = source.read(options, purpose, outcome)
+        records = source.read(options, purpose, outcome, index)
     clock.check_origin()
     side_files = [Path(path) for path in (outcome_file, options.index_time, *options.group.values()) if path]
     return replace(
