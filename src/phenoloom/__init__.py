@@ -16,6 +16,7 @@ _HOMES = {
     "Sequences": "core.sequences",
     "SupervisedCP": "static",
     "apply": "study.apply",
+    "export": "study.export",
     "compare": "study.compare",
     "explain": "study.score",
     "load_model": "study.models",

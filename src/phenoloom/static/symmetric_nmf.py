@@ -2,8 +2,9 @@
 
     minimise  Σ_{j≠k} (C - WᵀW)²_jk  +  λ (‖c - Wᵀb‖² + ρ ‖b‖²)  +  μ Σ_{r<s} Σ_j W²_rj W²_sj  +  Σ_{W_rj>0} τ_j
 
-over b, and 0 ≤ W ≤ each code's spread with at most K codes a row. Phenotypes are placed one by one where they gain most, and then
-improved in turn. Every step lowers the objective, and reads only the rows of C of one phenotype's codes.
+over b, and 0 ≤ W ≤ each code's spread with at most K codes a row. Phenotypes are placed one by one
+where they gain most, and then improved in turn. Every step lowers the objective, and reads only
+the rows of C of one phenotype's codes.
 """
 
 from dataclasses import dataclass

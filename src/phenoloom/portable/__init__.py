@@ -1,0 +1,1 @@
+"""A static model as plain data, and as SQL, so that it can be applied without Python."""
