@@ -183,6 +183,30 @@ def report(
 
 
 @app.command()
+def export(
+    model: Model,
+    kind: Annotated[str, typer.Option("--format", metavar="json|sql", help="Kind of text.")] = "json",
+    dialect: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A warehouse's own SQL, such as tsql.")
+    ] = None,
+    codes_of: Annotated[
+        str | None, typer.Option(metavar="DATA", help="Also list this data's spellings.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a file instead of printing.")
+    ] = None,
+) -> None:
+    """Print a static model's whole definition, for use without Python."""
+    with working():
+        from phenoloom.study.export import export
+
+        text = export(model, kind, dialect=dialect, codes_of=codes_of)
+        if out:
+            out.write_text(text, encoding="utf-8")
+    typer.echo(f"Definition: {out}\n" if out else text, nl=False)
+
+
+@app.command()
 def simulate(
     out: Out,
     model: Annotated[str, typer.Option(metavar="static|temporal", help="The kind to plant.")] = "static",

@@ -197,6 +197,12 @@ class _Grouper:
             groups = [by_name(domain, n) for n in each]
         else:
             groups = [by_icd(domain, n, kind) for n in each]
+        if kind in ("name", "ingredient"):  # SQL cannot work a name out, so an export lists the spellings
+            group_of = dict(zip(domain.members, groups, strict=True))
+            for code, members in self._by_written(domain).items():
+                group = group_of[members[0]]
+                if not self._records.codes[members[0]].system and domain.key(code) != group.key:
+                    self._learn(domain, code, members, group.text)
         if self.format1:
             return [group._replace(key=identity(domain.name, group.text)[1]) for group in groups]
         return groups

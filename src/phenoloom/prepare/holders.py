@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from phenoloom.core.records import Records
+from phenoloom.core.vocabulary import DRUG_DOMAINS
 
 _ROWS_AT_A_TIME = 2**17  # most codes reach the minimum in the first rows, and are then passed over
 
@@ -12,7 +13,7 @@ _ROWS_AT_A_TIME = 2**17  # most codes reach the minimum in the first rows, and a
 class Holders:
     """Up to `minimum` of the patients of each raw code, which settles any union of codes too.
 
-    Codes that the data names or groups are followed to the end. Others are followed only until their
+    Drugs, and codes that the data names or groups, are followed to the end. Others are followed only until their
     domain, whose name is text from the data too, has a code of enough patients.
     """
 
@@ -20,7 +21,12 @@ class Holders:
         self._minimum = minimum
         self._pairs = np.zeros(0, dtype=np.int64)  # sorted; a code in the upper half, a patient in the lower
         self._starts = np.zeros(len(records.codes) + 1, dtype=np.int64)
-        followed = np.array([bool(raw.label or raw.system or records.ancestors) for raw in records.codes])
+        followed = np.array(
+            [
+                bool(raw.label or raw.system or records.ancestors or raw.domain in DRUG_DOMAINS)
+                for raw in records.codes
+            ]
+        )
         numbers: dict[str, int] = {}
         domain = np.array([numbers.setdefault(raw.domain, len(numbers)) for raw in records.codes], dtype=int)
         wanting, fresh = np.full(len(followed), minimum > 1), []
