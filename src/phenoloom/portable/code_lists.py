@@ -27,7 +27,7 @@ class CodeList(NamedTuple):
 
 
 def in_form(code: str, form: Form) -> str:
-    letters = code.strip().encode()
+    letters = code.encode()
     letters = letters.lower() if form == "lower" else letters.upper() if form == "icd" else letters
     return letters.decode().translate(dict.fromkeys(map(ord, REMOVED.get(form, ""))))
 
@@ -59,10 +59,11 @@ def code_lists(
     for text, position in zip(texts, positions, strict=True):
         if position < 0:
             continue
-        group = in_form(vocabulary.codes[position].rpartition(":")[2], form)
-        heads = bool(icd.bare(text)) if rule == "category" else rule == "prefix" and len(group) == int(length)
-        if heads and in_form(text, form).startswith(group):
-            starts_with[position].add(group)
+        key = in_form(text, form)
+        if rule == "prefix" and len(key) >= int(length):
+            starts_with[position].add(key[: int(length)])
+        elif rule == "category" and icd.bare(text):
+            starts_with[position].add(icd.bare(vocabulary.codes[position]))
         else:
             spellings = (text, text.lower(), text.upper()) if form == "lower" else (text,)
             equals[position] |= {in_form(spelling, form) for spelling in spellings}
