@@ -83,7 +83,7 @@ from = "labs"
 stay_id = "visit"
 """
 TABLES = {
-    "visits": "mrn,visit,died,kg,m,Smoker\np,v,0,80,2,yes\nq,w,0,45,1.5,no\nr,x,1,90,1.5,no",
+    "visits": "mrn,visit,died,kg,m,Smoker\np,v,0,100,2,yes\nq,w,0,45,1.5,no\nr,x,1,45,1.5,no",
     "labs": "visit,test,result,units\nv,CRP,<5,mg/L\nw,CRP,9000,mg/L",
 }
 
@@ -108,4 +108,4 @@ def test_covariates_are_described_or_are_columns_of_the_stays(tmp_path):
     source = write(tmp_path / "s.toml", WARD + 'code = "test"')
     options = {"outcome": "mortality", "observe": "stay", "covariates": ("bmi", "smoker")}
     covariates = load(folder(tmp_path, TABLES), source=source, **options).covariates.to_pydict()
-    assert covariates["bmi"] == [20, 20, 40] and len(set(covariates["smoker"])) == 2
+    assert covariates["bmi"] == [25, 20, 20] and len(set(covariates["smoker"])) == 2
