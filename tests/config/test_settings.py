@@ -96,3 +96,11 @@ def test_a_faulty_file_is_named_with_its_line(tmp_path):
 def test_the_preset_has_the_weights_of_the_paper():
     assert [Settings(preset="kim2017", mu=mu).completed().mu for mu in (None, 0)] == [1000, 0]
     assert Settings(preset="kim2017", estimator="supervised").completed().mu is None
+
+
+def test_a_file_of_format_1_reads_no_values(tmp_path):
+    file = tmp_path / "study.toml"
+    file.write_text('wild_gap = "none"\nfirst_stay = false\nexclude_sites = []\n', encoding="utf-8")
+    assert Settings.gather(file).columns == {"value": ""}
+    file.write_text(Settings(wild_gap="none").to_toml(), encoding="utf-8")
+    assert Settings.gather(file).columns == {}

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import phenoloom
 from phenoloom.core.errors import InputError
 from phenoloom.core.options import DataOptions
 from phenoloom.study.accounts import cohort_summary
@@ -172,3 +173,17 @@ def test_nothing_after_the_window_changes_a_place_in_the_cohort(events, one, oth
     seen = [(patient, code) for patient, code, day in rows if day >= 20 or not indexed]
     kept = {patient for patient, code in seen if code in ("a", "c")} - {p for p, code in seen if code == "x"}
     assert set(prepared(one)[0]) == set(map(str, kept))
+
+
+def test_a_saved_model_is_validated_on_its_own_outcome_by_code():
+    rng, rows = np.random.default_rng(0), []
+    for patient in range(200):
+        own = ("ulcer", "gastritis") if patient % 2 else ("asthma", "cough")
+        rows += [(patient, code, 0.0) for code in own if rng.random() < 0.8] + [(patient, "nsaid", 9.0)]
+        bleeds = rng.random() < (0.5 if patient % 2 else 0.1)
+        rows.append((patient, "bleed" if bleeds else "visit", 10 + rng.exponential(300)))
+    study = phenoloom.run(table(rows), **NEW_USERS, rank=2, folds=2)
+    applied = phenoloom.apply(study, table(rows))
+    assert applied.cohort.stays["follow_up"] == study.cohort.stays["follow_up"]
+    with pytest.raises(InputError, match="predicts the time to an event"):
+        phenoloom.apply(study, table(rows), outcome="code:bleed", horizon="1y")

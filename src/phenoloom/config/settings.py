@@ -225,4 +225,7 @@ def _read_config(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from error
     except (tomllib.TOMLDecodeError, InputError) as error:
         raise InputError(f"{path}: {error}") from error
+    # Format 1 wrote these settings and no [flags], and read no values from event tables.
+    if {"wild_gap", "first_stay", "exclude_sites"} <= values.keys() and "flags" not in values:
+        values["columns"] = {"value": ""} | values.get("columns", {})
     return values | _convert_paths(values, path.parent, Path)

@@ -95,6 +95,11 @@ def prepare_for(
     given = Settings.gather(**options)
     inherited = {name: value for name, value in trained.plain().items() if name not in _NOT_INHERITED}
     values: dict[str, Any] = inherited | options | {"group": {**trained.learnt.group, **given.group}}
+    if given.outcome and model.predicts and Settings.restore(values).timed != trained.timed:
+        kind = "the time to an event" if trained.timed else "a yes or no"
+        raise InputError(
+            f"this model predicts {kind}; give --outcome, --horizon and --follow-up of that kind"
+        )
     faults = []
     for layout in _layouts(trained, given):
         try:
@@ -121,8 +126,9 @@ def _read(
 ) -> tuple[Cohort, Settings]:
     """With the model's own outcome if the data records it. A fault in that outcome is an error."""
     settings = replace(settings, domains=given.domains or parts_to_read(model, data, settings))
-    if not given.outcome and model.settings.outcome == "mortality":
+    own = model.settings.outcome or ""
+    if not given.outcome and (own == "mortality" or own.lower().startswith("code:")):
         with suppress(OutcomeAbsent):
-            labelled = replace(settings, outcome="mortality")
+            labelled = replace(settings, outcome=own)
             return load_cohort(data, labelled.data_options, progress=progress), labelled
     return load_cohort(data, settings.data_options, progress=progress), settings
