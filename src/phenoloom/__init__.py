@@ -22,8 +22,10 @@ _HOMES = {
     "load_model": "study.models",
     "on_cluster": "engine.backend",
     "on_disk": "engine.backend",
+    "pool": "study.pool",
     "run": "study.run",
     "score": "study.score",
+    "share": "study.share",
 }
 __all__ = list(_HOMES)
 

@@ -33,6 +33,7 @@ Beside = Annotated[
 ]
 Timings = Annotated[bool, typer.Option("--timings", help="End with each step's seconds, as a line of JSON.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, metavar="N", help="Seed of every random choice.")]
+_OF_A_POOLED_FIT = ("rank", "phenotype_size", "distinctness", "seed")
 
 
 def _show_version(asked: bool) -> None:
@@ -162,6 +163,53 @@ def compare(
         result = compare(
             data, out=out, config=config, methods=methods, stays=stays, progress=progress, **settings
         )
+    _announce(result, out, timings=False)
+
+
+@app.command()
+@taking("preparation", "cohort", only=_OF_A_POOLED_FIT[:-1])
+def share(
+    data: Data,
+    out: Annotated[
+        Path, typer.Option("--out", metavar="FILE", help="The file to write, such as north.json.")
+    ],
+    config: Config = None,
+    pooled: Annotated[
+        Path | None, typer.Option(metavar="MODEL", help="Second round: say how this pooled model does here.")
+    ] = None,
+    scales: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The agreed cut-offs of measurements.")
+    ] = None,
+    propose_scales: Annotated[
+        bool, typer.Option("--propose-scales", help="Write this site's cut-offs, for all sites' --scales.")
+    ] = False,
+    **settings: Any,
+) -> None:
+    """Write one hospital's counts, to be pooled."""
+    with working() as progress:
+        from phenoloom.study.share import share
+
+        rounds: Any = {"pooled": pooled, "scales": scales, "propose_scales": propose_scales}
+        shared = share(data, out=out, config=config, progress=progress, **rounds, **settings)
+    typer.echo(shared)
+
+
+@app.command()
+@taking(only=(*_OF_A_POOLED_FIT, "names"))
+def pool(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="What `share` wrote at each site.")],
+    out: Out,
+    config: Config = None,
+    pooled: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Second round: the folder that the first one wrote.")
+    ] = None,
+    **settings: Any,
+) -> None:
+    """Fit one model to several hospitals' counts."""
+    with working(compiles=True) as progress:
+        from phenoloom.study.pool import pool
+
+        result = pool(files, out=out, config=config, pooled=pooled, progress=progress, **settings)
     _announce(result, out, timings=False)
 
 

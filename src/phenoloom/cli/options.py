@@ -11,9 +11,11 @@ from phenoloom.config.settings import OPTIONS, Settings, kinds_of
 from phenoloom.core.options import Section
 
 
-def taking(*sections: Section, without: str = "") -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a command the options of these sections in place of its `**settings`."""
-    names = [name for section in sections for name in OPTIONS if OPTIONS[name].section == section]
+def taking(
+    *sections: Section, without: str = "", only: tuple[str, ...] = ()
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command the options of these sections, or `only` those named, in place of its `**settings`."""
+    names = [name for section in sections for name in OPTIONS if OPTIONS[name].section == section] + [*only]
 
     def decorate(command: Any) -> Any:
         signature = inspect.signature(command)

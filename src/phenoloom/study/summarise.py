@@ -205,7 +205,7 @@ def side_by_side(report: ReportData, other: StudyModel) -> ReportData:
         OtherPhenotype(
             number=r + 1,
             name=name,
-            codes=_codes(other.phenotypes, r),
+            codes=phenotype_codes(other.phenotypes, r),
             partner=partner[r] + 1 if similarity[r] > 0 else None,
             similarity=similarity[r],
         )
@@ -251,7 +251,7 @@ def _phenotypes(
                 **dict(flagged.replace(marks=others + ["rare"] * bool(rare))),
                 number=r + 1,
                 name=names[r],
-                codes=_codes(model.phenotypes, r),
+                codes=phenotype_codes(model.phenotypes, r),
                 leaning=leaning,
                 members=count,
                 prevalence=None if count is None else count / len(suppressor),
@@ -279,7 +279,7 @@ def _with_effects(
     return phenotypes
 
 
-def _codes(phenotypes: PhenotypeSet, number: int) -> list[Code]:
+def phenotype_codes(phenotypes: PhenotypeSet, number: int) -> list[Code]:
     """The codes of one phenotype, heaviest first, each with its weight at every step."""
     weights, vocabulary = phenotypes.weights[number], phenotypes.vocabulary
     peaks = weights.max(axis=1)
