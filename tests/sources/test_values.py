@@ -1,10 +1,14 @@
 """Long tables with values: each row is a measurement, a code or a fact of the stay, or is counted."""
 
+from pathlib import Path
+
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import phenoloom
 from phenoloom.core.durations import HOUR
 from phenoloom.core.errors import InputError
 from phenoloom.core.options import FittedPreparation
@@ -125,3 +129,10 @@ def test_times_under_a_day_could_be_times_of_day(tmp_path):
         read(data)
     for options in ({"time_unit": "1h"}, {"fitted": FittedPreparation()}):
         assert read(data, **options).batches[0].time.tolist() == [7.5 * HOUR, 2301 * HOUR // 100]
+
+
+def test_a_stored_model_scores_a_file_with_values_as_one_without(tmp_path):
+    stored = next(Path(__file__).parents[1].glob("study/stored/*/static.npz"))
+    events = pd.read_csv(stored.with_name("events.csv"))
+    with_values = events.assign(value=np.resize(["1,250", "negative", ""], len(events)), unit="mg")
+    assert phenoloom.score(stored, with_values).equals(phenoloom.score(stored, events))

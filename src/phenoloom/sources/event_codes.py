@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -35,6 +36,7 @@ def domain_name(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold().rstrip(".") or ONE_DOMAIN
 
 
+@cache
 def system_name(text: str) -> str:
     icd = re.fullmatch(r"(?i)(?:icd[-_ ]?)?(9|10)(?:[-_ ]?cm)?", text)
     return f"ICD{icd[1]}" if icd else text
@@ -46,9 +48,12 @@ def says_no(result: str) -> bool:
 
 def with_stated_facts(scanner: Scanner, subjects: pa.Table) -> pa.Table:
     """`subjects` with the age and the sex that rows such as "Age, 54" give, where no column does."""
+    if all(rows.value is None for rows in scanner.batches):
+        return subjects
     codes = list(scanner.codes)
+    tests = [plain_name(codes[_test(scanner, i)].code) for i in range(len(codes))]
     for column, names in (("age", _AGE), ("sex", _SEX)):
-        own = np.array([plain_name(codes[_test(scanner, i)].code) in names for i in range(len(codes))])
+        own = np.isin(tests, names)
         if column in subjects.column_names or not own.any():
             continue
         code, value = np.full(len(subjects), -1), np.full(len(subjects), np.nan, np.float32)

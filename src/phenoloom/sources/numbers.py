@@ -104,7 +104,7 @@ class NumberReader:
     def read(self, number: pa.Array, text: pa.Array) -> np.ndarray:
         """The values of a batch, with NaN where there is none."""
         values = number.to_numpy(zero_copy_only=False, writable=True)
-        values[np.isinf(values) | np.isin(values, np.float32(self._nulls.numbers))] = np.nan
+        values[np.isinf(values) | np.isin(values, np.array(self._nulls.numbers, np.float32))] = np.nan
         waiting = np.asarray(pc.indices_nonzero(text.is_valid()))
         self._batches.append(
             (values, waiting, text.drop_null().dictionary_encode() if len(waiting) else None)

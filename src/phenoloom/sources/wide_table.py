@@ -4,7 +4,6 @@ import fnmatch
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -97,6 +96,7 @@ def scan_wide(
         table, fields = _with_ids(scanner, _without_empty_rows(table, fields, features), fields, id_prefix)
         types = scanner.session.types(table.query)
     readers: list[_Texts | _Values] = []
+    known: dict[tuple[str, str | None], _Positions] = {}
     for feature in features:
         cell, key = name(feature.column), f"cell {len(readers)}"
         if feature.kind == "values":
@@ -106,7 +106,9 @@ def scan_wide(
         else:
             of_row = system if system and feature.kind == "codes" else None
             fields[key] = f"{cell}::VARCHAR" + (f" || chr(31) || coalesce({of_row}, '')" if of_row else "")
-            readers.append(_Texts(scanner, feature, key))
+            flag = _flag_name(feature.column) if feature.kind == "flags" else None
+            positions = known.setdefault((feature.domain, flag), _Positions(scanner, feature.domain, flag))
+            readers.append(_Texts(scanner, key, positions))
 
     def read_cells(batch: pa.RecordBatch) -> None:
         for reader in readers:
@@ -163,17 +165,15 @@ class _Cells(NamedTuple):
 
 
 class _Texts:
-    """A column of codes or a flag. Each distinct text is judged once."""
+    """A column of codes or a flag."""
 
-    def __init__(self, scanner: Scanner, feature: Feature, key: str) -> None:
-        self._scanner, self._feature, self._key = scanner, feature, key
+    def __init__(self, scanner: Scanner, key: str, positions: "_Positions") -> None:
+        self._scanner, self._key, self._positions = scanner, key, positions
         self._batches: list[_Cells] = []
-        self._position = cache(self._judge)
-        self._nulls = scanner.session.nulls.of_column()
 
     def read(self, batch: pa.RecordBatch) -> None:
         scanner, texts = self._scanner, pc.dictionary_encode(batch[self._key], null_encoding="encode")
-        positions = np.array(list(map(self._position, texts.dictionary.to_pylist())), np.int32)
+        positions = np.array([self._positions[text] for text in texts.dictionary.to_pylist()], np.int32)
         code = positions.take(texts.indices.to_numpy())
         row, n_no = np.flatnonzero(code >= 0), int(np.count_nonzero(code == _NO))
         scanner.dropped[SAYS_NO] += n_no
@@ -183,20 +183,28 @@ class _Texts:
     def settled(self) -> list[_Cells]:
         return self._batches
 
-    def _judge(self, cell: str | None) -> int:
-        text, _, system = (part.strip() for part in (cell or "").partition(JOINT))
-        if text in self._nulls or text.casefold() in BLANKS:
-            return _EMPTY
-        if self._feature.kind == "codes":
+
+class _Positions(dict[str | None, int]):
+    """For each distinct text of a `flag`, or of a domain's columns of codes, its position among the codes."""
+
+    def __init__(self, scanner: Scanner, domain: str, flag: str | None = None) -> None:
+        self._codes, self._domain, self._flag = scanner.codes, domain, flag
+        self._blanks = {*BLANKS, *map(str.casefold, scanner.session.nulls.of_column())}
+
+    def __missing__(self, cell: str | None) -> int:
+        text, _, system = map(str.strip, (cell or "").partition(JOINT))
+        self[cell] = _EMPTY if text.casefold() in self._blanks else self._position(text, system)
+        return self[cell]
+
+    def _position(self, text: str, system: str) -> int:
+        if self._flag is None:
             code = text.rstrip("- ")  # files of fixed width pad short codes so
+        elif says_no(level := re.sub(r"(?<=\d)[.,]0+$", "", text.casefold())):
+            return _NO
         else:
-            code, level = _flag_name(self._feature.column), re.sub(r"(?<=\d)[.,]0+$", "", text.casefold())
-            if says_no(level):
-                return _NO
-            code += "" if level in (*YES, "x", "checked", "present") else f": {level}"
-        domain, codes = self._feature.domain, self._scanner.codes
-        raw = RawCode(domain, domain, system_name(system), code, "", "")
-        return codes.setdefault(raw, len(codes)) if code else _EMPTY
+            code = self._flag if level in (*YES, "x", "checked", "present") else f"{self._flag}: {level}"
+        raw = RawCode(self._domain, self._domain, system_name(system), code, "", "")
+        return self._codes.setdefault(raw, len(self._codes)) if code else _EMPTY
 
 
 def _flag_name(column: str) -> str:
@@ -225,7 +233,7 @@ class _Values:
             raw = RawCode(MEASUREMENT, MEASUREMENT, "", column, label, "", unit)
             return scanner.codes.setdefault(raw, len(scanner.codes))
 
-        worded = {number: own for number, *own in self._numbers.settle(scanner.clock.cleaned)}
+        worded = {number: (at, texts) for number, at, texts in self._numbers.settle(scanner.clock.cleaned)}
         batches = []
         for number, values in enumerate(self._batches):
             code, n_words = np.full(len(values), position(_UNITS.get(unit, "")), np.int32), 0
