@@ -3,9 +3,11 @@
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from phenoloom.core.errors import InputError
+from phenoloom.prepare.covariates import as_numbers
 from phenoloom.study.loading import load_cohort
 from tests.sources.tables import column, load
 
@@ -89,3 +91,19 @@ def test_a_word_among_numbers_is_an_error_until_it_is_named():
     with pytest.raises(InputError, match="also 'refused'"):
         load(data, **options)
     assert load(data, **options, missing=("refused",)).covariates["bmi"].to_pylist()[:2] == [None, 20]
+
+
+@pytest.mark.parametrize(
+    ("cells", "numbers"),
+    [
+        (["1,200.5", "2,500", None], [1200.5, 2500, None]),
+        (["1.200,5", "2.500"], [1200.5, 2500]),
+        (["1\xa0200", "+7"], [1200, 7]),
+        (["0,125", "7"], [0.125, 7]),
+        (["1,200", "7"], None),
+        (["1,5", "2.5"], None),
+    ],
+)
+def test_numbers_are_read_where_a_column_has_one_reading(cells, numbers):
+    found = as_numbers(pa.array(cells))
+    assert (None if found is None else found.to_pylist()) == numbers

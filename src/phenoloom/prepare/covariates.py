@@ -17,7 +17,10 @@ from phenoloom.prepare.spans import closing, overlaps
 from phenoloom.prepare.stays import Stays, window_closes
 
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
-_DECIMAL_COMMA = r"^([-+]?\d+),(\d{1,2}|\d{4,})$"  # before three digits it may part thousands
+_GROUPED = (
+    r"^[-+]?([1-9]\d{{0,2}}([ {0}]\d{{3}})+|\d+)([{1}]\d+)?$"  # with marks of thousands and of decimals
+)
+_FIGURES = r"^[-+\d., ]+$"
 # With more distinct words than this, a column is an id, a date or free text. Sites may be as many as they are.
 MAX_LEVELS = 100
 MIN_STAYS_A_LEVEL = 10  # with fewer, levels or outcomes could part the stays exactly by chance
@@ -51,10 +54,10 @@ def _typed(name: str, cells: pa.Array) -> pa.Array:
     if (numbers := as_numbers(cells)) is not None:
         return numbers
     distinct = cells.unique().drop_null()
-    words = distinct.filter(pc.invert(pc.match_substring_regex(_with_points(distinct), _NUMBER)))
-    if 2 * len(words) < len(distinct) and len(distinct) > MAX_LEVELS // 10:
+    n_figures = int(flags(pc.match_substring_regex(distinct, _FIGURES)).sum())
+    if 2 * n_figures > len(distinct) > MAX_LEVELS // 10:
         raise InputError(
-            f"the covariate {name} holds numbers, but also {words[0].as_py()!r}; if that means no value, "
+            f"the covariate {name} holds numbers, but also {unreadable(cells)!r}; if that means no value, "
             "name it with --missing"
         )
     if len(distinct) > MAX_LEVELS:
@@ -88,14 +91,26 @@ def _plain(name: str) -> str:
 
 
 def as_numbers(cells: pa.Array) -> pa.Array | None:
-    """Text as numbers, or None if a cell is no number."""
-    cells = _with_points(cells)
-    numeric = pc.all(pc.match_substring_regex(cells, _NUMBER), min_count=0).as_py()
-    return pc.utf8_ltrim(cells, "+").cast(pa.float64()) if numeric else None
+    """Text as numbers, or None unless the whole column is numbers in just one way of writing them."""
+
+    def fits(pattern: str) -> bool:
+        return bool(pc.all(pc.match_substring_regex(cells, pattern), min_count=0).as_py())
+
+    cells = pc.utf8_normalize(cells, "NFKC")
+    if not fits(_NUMBER):
+        ways = [marks for marks in (",.", ".,") if fits(_GROUPED.format(*marks))]
+        if not ways or (len(ways) > 1 and not fits("^[^.,]*$")):
+            return None
+        thousands, decimal = ways[0]
+        cells = pc.replace_substring(pc.replace_substring_regex(cells, f"[ {thousands}]", ""), decimal, ".")
+    return pc.utf8_ltrim(cells, "+").cast(pa.float64())
 
 
-def _with_points(cells: pa.Array) -> pa.Array:
-    return pc.replace_substring_regex(cells, _DECIMAL_COMMA, r"\1.\2")
+def unreadable(cells: pa.Array) -> str:
+    """A cell that keeps a column from being numbers: a word, or else a figure such as 1,200."""
+    distinct = cells.unique().drop_null()
+    odd = distinct.filter(pc.invert(pc.match_substring_regex(distinct, _NUMBER)))
+    return str(odd.take(pc.sort_indices(pc.match_substring_regex(odd, _FIGURES)))[0])
 
 
 def extra_column(

@@ -11,7 +11,7 @@ from phenoloom.core.errors import InputError
 from phenoloom.core.records import NEVER, NO_TIME, Records
 from phenoloom.prepare.by_code import occurrences, timelines
 from phenoloom.prepare.columns import flags, look_up, positions, put, times
-from phenoloom.prepare.covariates import as_numbers, extra_column
+from phenoloom.prepare.covariates import as_numbers, extra_column, unreadable
 from phenoloom.prepare.outcomes import first_after
 from phenoloom.prepare.plan import Plan
 from phenoloom.prepare.spans import find_spans
@@ -106,8 +106,10 @@ def _from_column(stays: Stays, records: Records, plan: Plan) -> Stays:
     cells = extra_column(name, "--follow-up", stays, records, None)
     units = as_numbers(cells)
     if units is None:
-        word = next(each for each in cells.unique().drop_null() if as_numbers(pa.array([each])) is None)
-        raise InputError(f"the follow-up {name} must hold numbers, not {word.as_py()!r}; see --missing")
+        raise InputError(
+            f"the column {name} must hold numbers, not {unreadable(cells)!r}; write times without marks of "
+            "thousands, and name a cell that means no value with --missing"
+        )
     lengths, unit = (
         units.to_numpy(zero_copy_only=False),
         duration(follow_up_unit(plan), "the unit of --follow-up"),
