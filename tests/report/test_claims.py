@@ -35,6 +35,7 @@ def changed(report, **changes):
     ("gap", "claim"),
     [
         ((0.004, 0.001, 0.008), "about as well as"),
+        ((-0.01, -0.012, -0.008), "nearly as well as"),
         ((0.03, 0.01, 0.05), "better than"),
         ((-0.05, -0.08, -0.02), "less well than"),
         ((0.0, -0.1, 0.1), "neither clearly better nor worse than"),

@@ -49,10 +49,15 @@ def risk_map(report: ReportData) -> Picture:
         top -= 0.145 * len(lines) + 0.05
     axes.xaxis.set_major_formatter(as_percent)
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
-    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if max(highs) < 300 * min(lows) else (1,)))
+    axes.yaxis.set_major_locator(LogLocator(subs=_ratio_ticks(max(*highs, 1) / min(*lows, 1))))
     axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
     axes.yaxis.set_minor_locator(NullLocator())
     return figure
+
+
+def _ratio_ticks(spread: float) -> tuple[float, ...]:
+    """The ticks in each decade of an axis whose ends differ by this factor."""
+    return (1, 1.5, 2, 3, 5, 7) if spread < 8 else (1, 2, 5) if spread < 300 else (1,)
 
 
 def _apart(points: np.ndarray) -> np.ndarray:

@@ -30,6 +30,7 @@ def environment() -> Environment:
         "direction",
         "interval",
         "leading_codes",
+        "listed",
         "number",
         "peak",
         "percent",

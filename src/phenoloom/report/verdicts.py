@@ -18,7 +18,7 @@ def against_reference(gap: Estimate) -> str:
     if gap.low >= MIN_LEAD:
         return "better than"
     if max(-gap.low, gap.high) <= MAX_GAP_OF_EQUALS:
-        return "about as well as"
+        return "about as well as" if gap.high >= 0 else "nearly as well as"
     return "less well than" if gap.high <= -MIN_LEAD else "neither clearly better nor worse than"
 
 

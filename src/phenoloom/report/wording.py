@@ -122,7 +122,7 @@ def outcome_name(report: ReportData) -> str:
         "readmission": f"readmission within {length or '30d'}",
         "long_stay": f"a stay of over {length or '7d'}",
     }
-    column = f"“{given.rpartition(':')[2]}”" if "=" in given else "the outcome"
+    column = "the outcome" + (f" “{given}”" if re.fullmatch(r"\w+(=.+)?", given) else "")
     return report.cohort.outcome or names.get(kind, column)
 
 
@@ -206,6 +206,11 @@ def title(report: ReportData) -> str:
     if report.predicts:
         return f"{kind.capitalize()} and {outcome_name(report)}"
     return kind.capitalize()
+
+
+def listed(names: Sequence[str]) -> str:
+    """Such as "age, sex and weight"."""
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def sentence(text: str) -> str:

@@ -6,9 +6,11 @@ import numpy as np
 
 from phenoloom.core.cohort import Cohort
 from phenoloom.core.errors import InputError
+from phenoloom.core.vocabulary import Vocabulary
 from phenoloom.evaluate.outcome_tables import MEMBER
 from phenoloom.outcomes.formula import inverse_link
 from phenoloom.outcomes.horizon import horizon_text
+from phenoloom.prepare.grades import stay_values
 from phenoloom.report.wording import percent
 from phenoloom.study.families.base import presence
 from phenoloom.study.models import StudyModel
@@ -82,21 +84,37 @@ def explain_stay(model: StudyModel, stay: Cohort) -> Explanation:
     (contributions,) = estimator.risk_contributions(X)
     shares = presence(stay, model.vocabulary)
     own, members = shares.indices, model.strengths(memberships) >= MEMBER
-    reasons, names = [], model.record.names
+    reasons, names, labels = [], model.record.names, _own_labels(model.vocabulary, stay, own)
     for number in np.argsort(-np.abs(contributions), kind="stable"):
         weights = model.phenotypes.weights[number, own].max(axis=1) * shares.data
         heaviest = np.argsort(-weights, kind="stable")[: min(np.count_nonzero(weights), MAX_CODES)]
-        codes = list(dict.fromkeys(model.vocabulary.labels[code] for code in own[heaviest]))
+        codes = list(dict.fromkeys(labels[code] for code in own[heaviest]))
         sizes = float(memberships[number]), float(contributions[number])
         reasons.append(Reason(int(number) + 1, names[number], *sizes, codes, bool(members[number])))
     if hasattr(estimator, "adjusting_coef_") and (log_odds := float(estimator.adjustment(X)[0])):
         adjusting = own[np.argsort(-np.abs(estimator.adjusting_coef_[own]), kind="stable")[:MAX_CODES]]
-        codes = [model.vocabulary.labels[code] for code in adjusting if estimator.adjusting_coef_[code]]
+        codes = [labels[code] for code in adjusting if estimator.adjusting_coef_[code]]
         reasons.append(Reason(None, "Other facts with no time of their own", 0.0, log_odds, codes))
     formula = model.formula
     for term in formula.covariates:
         added = float(term.of(stay.covariates)[0])
-        reasons.append(Reason(None, f"{term.name}, against the average", 0.0, added, [], covariate=True))
+        value = stay.covariates[term.name][0].as_py() if stay.covariates else None
+        shown = "unknown" if value is None else f"{value:g}" if isinstance(value, float) else value
+        reasons.append(
+            Reason(None, f"{term.name} {shown}, against the average", 0.0, added, [], covariate=True)
+        )
     reasons.sort(key=lambda reason: -abs(reason.log_odds))
     horizon = horizon_text(formula.horizon_days) if formula.horizon_days else None
     return Explanation(float(risk), formula.intercept, reasons, horizon)
+
+
+def _own_labels(vocabulary: Vocabulary, stay: Cohort, codes: np.ndarray) -> dict[int, str]:
+    """The labels of a stay's codes. A measurement has the stay's own value: "Lactate 4.2 mmol/L"."""
+    labels = {code: vocabulary.labels[code] for code in codes}
+    if vocabulary.grades:
+        values = stay_values(stay, vocabulary).toarray()[0]
+        for code in codes:
+            if (grade := vocabulary.grades[code]) and not grade.is_flag:
+                value = np.format_float_positional(values[code], 3, fractional=False, trim="-")
+                labels[code] = f"{grade.name} {value} {grade.unit}".rstrip()
+    return labels
