@@ -1,6 +1,7 @@
 """The look that all figures share. Users' labels are drawn as they are, never as mathematics."""
 
 import io
+import logging
 import warnings
 from collections.abc import Callable
 from functools import wraps
@@ -24,6 +25,11 @@ _CJK_FONTS = (
     "Microsoft YaHei",
     "Malgun Gothic",
     "Arial Unicode MS",
+)
+
+# Some have no bold, of which Matplotlib would warn even for Latin labels.
+logging.getLogger("matplotlib.font_manager").addFilter(
+    lambda record: not any(font in record.getMessage() for font in _CJK_FONTS)
 )
 
 _STYLE: Any = {
