@@ -48,18 +48,17 @@ def nhanes():
 
 
 def shuffled():
-    """Outcomes change places among people of the same age and sex, so that only those two still tell."""
+    """Outcomes change places among people of one age and sex, so that only those still tell; then among all."""
     source, rng = data_folder() / "nhanes", np.random.default_rng(0)
-    people = pd.read_parquet(source / "people.parquet")
-    for rows in people.groupby(["age", "sex"]).groups.values():
-        people.loc[rows, ["died", "months"]] = people.loc[rng.permutation(rows), ["died", "months"]].set_axis(
-            rows
-        )
-    with tempfile.TemporaryDirectory() as folder:
-        people.to_parquet(Path(folder, "people.parquet"))
-        for name in ("conditions.parquet", "prescriptions.parquet"):
-            Path(folder, name).write_bytes((source / name).read_bytes())
-        show("NHANES, times shuffled within age and sex", phenoloom.run(folder, **NHANES))
+    people, outcome = pd.read_parquet(source / "people.parquet"), ["died", "months"]
+    for title, keys in (("within age and sex", ["age", "sex"]), ("among all", np.zeros(len(people)))):
+        for rows in people.groupby(keys).groups.values():
+            people.loc[rows, outcome] = people.loc[rng.permutation(rows), outcome].set_axis(rows)
+        with tempfile.TemporaryDirectory() as folder:
+            people.to_parquet(Path(folder, "people.parquet"))
+            for name in ("conditions.parquet", "prescriptions.parquet"):
+                Path(folder, name).write_bytes((source / name).read_bytes())
+            show(f"NHANES, times shuffled {title}", phenoloom.run(folder, **NHANES))
 
 
 def planted(rng, n, death_rate=0.0, copies=1):

@@ -102,7 +102,7 @@ def compare(
     for card in cards:
         if not tables.estimable and card.kind in ("yardstick", "score") and not card.left_out:
             card.left_out = (
-                f"an AUC needs at least {min_count} patients with the outcome, and as many without"
+                f"a score needs at least {min_count} patients with the outcome, and as many without"
             )
     found = ComparisonData(
         version=__version__,
