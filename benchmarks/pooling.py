@@ -70,11 +70,13 @@ def nhds(ranks=(10, 20)):
             ]
             for rank in ranks:
                 whole, pooled = on_rows(cohort, rank=rank), phenoloom.pool(files, rank=rank).study_model
+                nearly = on_rows(cohort.take(np.flatnonzero(np.arange(len(cohort)) % 100)), rank=rank)
                 rows.append(
                     {
                         "min patients": least,
                         "rank": rank,
                         "match": f"{whole.phenotypes.match(pooled.phenotypes)[1].mean():.4f}",
+                        "match of 99% of rows": f"{whole.phenotypes.match(nearly.phenotypes)[1].mean():.4f}",
                         "AUC, rows": f"{roc_auc_score(held_out.outcome, risks(whole, held_out)):.4f}",
                         "AUC, files": f"{roc_auc_score(held_out.outcome, risks(pooled, held_out)):.4f}",
                         "predicted / observed": risks(pooled, held_out).mean() / held_out.outcome.mean(),

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import phenoloom
+from phenoloom.pooling.bands import unbanded
 
 MARKER = "zzmarker"
 
@@ -100,3 +101,11 @@ def test_one_patients_text_and_pairs_are_in_no_file(tmp_path):
         assert [code["code"] for code in file["codes"]] == codes[1:]
         assert [2, 3] not in [pair[:2] for pair in file["pairs"]]
         assert len(file["strata"]) == 1
+
+
+def test_a_hidden_count_is_the_mean_of_a_geometric_one_within_its_band():
+    expected, counts = np.array([0, 0.3, 4, 500]), np.arange(11)
+    chances = (expected / (expected + 1))[:, None] ** counts
+    np.testing.assert_allclose(unbanded(0, 11, expected), chances @ counts / chances.sum(axis=1))
+    assert unbanded([22, 0], 11).tolist() == [27, 0]
+    assert unbanded([22, 0], 1, 3.0).tolist() == [22, 0]

@@ -18,6 +18,12 @@ def banded(sums: Any, min_patients: int) -> Any:
 
 
 def unbanded(bands: Any, min_patients: int, expected: Any = 0.0) -> np.ndarray:
-    """The middle of each band. In the lowest, where most counts are far below that, the nearest to `expected`."""
-    bands = np.asarray(bands, dtype=np.float64)
-    return np.where(bands > 0, bands + (min_patients - 1) / 2, np.clip(expected, 0, min_patients - 1))
+    """An estimate of each sum: the middle of its band, except in the lowest, where most are far below that.
+
+    There it is the mean, within the band, of a geometric count whose mean is `expected`: a Poisson count whose
+    rate is known only roughly. Clipping `expected` would overstate codes that exclude each other.
+    """
+    bands, expected = np.asarray(bands, dtype=np.float64), np.maximum(expected, 0.0)
+    beyond = (expected / (expected + 1)) ** min_patients  # the chance of a count above the band
+    hidden = np.clip(expected - min_patients * beyond / (1 - beyond), 0, (min_patients - 1) / 2)
+    return np.where(bands > 0, bands + (min_patients - 1) / 2, hidden)

@@ -9,7 +9,8 @@ from phenoloom.static.phenotype_search import CountSearch
 
 N_STAND_INS = 20_000
 _PRIOR_VARIANCE = 2.0  # of the log-odds that all phenotypes together explain
-MAX_EVENTS = 300  # the stand-ins are too rough a copy to bear the weight of more
+# The stand-ins are a rough copy, so the regression trusts them as it would a cohort with this many events.
+MAX_EVENTS = 20
 
 
 def simulate_memberships(

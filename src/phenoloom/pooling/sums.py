@@ -105,7 +105,7 @@ class SiteSums:
         return bands
 
     def pairs(self, codes: np.ndarray) -> np.ndarray:
-        """The same with estimates. A hidden pair is taken as independent, as far as its band allows."""
+        """The same with estimates. A hidden pair's starts from what independence would give."""
         singles, lower = self.singles[:, codes], np.tri(len(codes), k=-1, dtype=bool)
         chance, totals = (singles / self.stays[:, None]).T @ singles, singles.sum(axis=0)
         estimates = self.estimate(self.pair_bands(codes), chance[lower])
@@ -152,7 +152,7 @@ class Pool:
         width = files[0].min_patients
         listed = np.array([np.isin(np.arange(n_codes), own) for own in places])
         bands = [_column(file, "stays", own, n_codes) for file, own in zip(files, places, strict=True)]
-        totals = unbanded(bands, width, listed * width / 2)  # a listed grade may sum to less than a band
+        totals = unbanded(bands, width, listed * width)  # a listed grade may sum to less than a band
         by_domain = [{each.domain: each.sent for each in file.domains} for file in files]
         sent = unbanded([[own.get(domain, 0) for domain in vocabulary.domains] for own in by_domain], width)
         elsewhere = totals.sum(axis=0) / np.maximum(sent.sum(axis=0) - sent, 1)
@@ -160,7 +160,7 @@ class Pool:
             width - 1, np.maximum(sent, width).astype(np.int64), np.minimum(MIN_RELATIVE_RATE * elsewhere, 1)
         )
         never_sent = ~listed & (sent > 0) & (chances < MAX_CHANCE)
-        totals = np.where(listed | never_sent, totals, np.minimum(elsewhere * sent, (width - 1) / 2))
+        totals = np.where(listed | never_sent, totals, unbanded(0, width, elsewhere * sent))
         sites = []
         for number, file in enumerate(files):
             recorded = np.array(
