@@ -187,3 +187,9 @@ def test_a_saved_model_is_validated_on_its_own_outcome_by_code():
     assert applied.cohort.stays["follow_up"] == study.cohort.stays["follow_up"]
     with pytest.raises(InputError, match="predicts the time to an event"):
         phenoloom.apply(study, table(rows), outcome="code:bleed", horizon="1y")
+
+
+def test_the_site_of_a_later_stay_does_not_choose_the_cohort():
+    data = table([(1, "nsaid", 5), (1, "cough", 90), (2, "cough", 0), (2, "nsaid", 50)])
+    data |= {"stay_id": [1, 2, 3, 4], "site": ["south", "north", "north", "south"]}
+    assert by_id(load(data, index_code="nsaid", sites=("south",)), "site") == {"1": "south", "2": "south"}

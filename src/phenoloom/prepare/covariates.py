@@ -13,7 +13,7 @@ from phenoloom.prepare.columns import flags, pick, positions, times
 from phenoloom.prepare.outcomes import label_rows
 from phenoloom.prepare.people import sexes
 from phenoloom.prepare.plan import Plan
-from phenoloom.prepare.spans import closing, overlaps
+from phenoloom.prepare.spans import closing, latest_by
 from phenoloom.prepare.stays import Stays, window_closes
 
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
@@ -150,7 +150,7 @@ def _listed_stay(stays: Stays, records: Records) -> np.ndarray:
     patient, start = positions(listed["patient_id"], stays.patient_ids), times(listed, "start")
     index = times(table, "index")
     moment = np.where(index == NO_TIME, times(table, "start"), index)
-    return _latest(np.arange(len(listed)), patient, start, stays.patient, moment)
+    return latest_by(np.arange(len(listed)), patient, start, stays.patient, moment)
 
 
 def _last_subject(
@@ -174,20 +174,6 @@ def _last_subject(
     moment = np.concatenate([np.full(len(standing), NO_TIME), *moments])
     closes = np.full(len(stays), -(NO_TIME + 2)) if closes is None else closes
     named = own[subject] >= 0
-    of_stay = _latest(subject[named], own[subject[named]], moment[named], np.arange(len(stays)), closes)
-    of_patient = _latest(subject[~named], patient[subject[~named]], moment[~named], stays.patient, closes)
+    of_stay = latest_by(subject[named], own[subject[named]], moment[named], np.arange(len(stays)), closes)
+    of_patient = latest_by(subject[~named], patient[subject[~named]], moment[~named], stays.patient, closes)
     return np.where(of_stay >= 0, of_stay, of_patient)
-
-
-def _latest(
-    item: np.ndarray, owner: np.ndarray, time: np.ndarray, asker: np.ndarray, close: np.ndarray
-) -> np.ndarray:
-    """For each asker, its own item with the latest time up to `close`, or -1."""
-    found, usable = np.full(len(asker), -1), np.flatnonzero(owner >= 0)
-    if len(usable):
-        row, window = overlaps(owner[usable], time[usable], asker, np.full(len(asker), NO_TIME), close)
-        row, latest = usable[row], np.full(len(asker), NO_TIME)
-        np.maximum.at(latest, window, time[row])
-        last = time[row] == latest[window]
-        np.maximum.at(found, window[last], item[row[last]])
-    return found

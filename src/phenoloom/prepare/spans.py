@@ -174,3 +174,17 @@ def overlaps(
     begin, end = (np.searchsorted(keys[order], key(window_patient, edge)) for edge in (low, high + 1))
     counts = np.maximum(end - begin, 0)
     return order[runs(begin, counts)], np.repeat(windows, counts)
+
+
+def latest_by(
+    item: np.ndarray, owner: np.ndarray, time: np.ndarray, asker: np.ndarray, close: np.ndarray
+) -> np.ndarray:
+    """For each asker, its own item with the latest time up to `close`, or -1."""
+    found, usable = np.full(len(asker), -1), np.flatnonzero(owner >= 0)
+    if len(usable):
+        row, window = overlaps(owner[usable], time[usable], asker, np.full(len(asker), NO_TIME), close)
+        row, latest = usable[row], np.full(len(asker), NO_TIME)
+        np.maximum.at(latest, window, time[row])
+        last = time[row] == latest[window]
+        np.maximum.at(found, window[last], item[row[last]])
+    return found

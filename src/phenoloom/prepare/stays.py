@@ -39,6 +39,7 @@ from phenoloom.prepare.spans import (
     death_codes,
     discharge_codes,
     find_spans,
+    latest_by,
     overlaps,
     rows_after,
     without_wild_times,
@@ -113,6 +114,7 @@ def find_stays(stays: Stays, records: Records, plan: Plan) -> Stays:
         stays = replace(
             _at_index_times(whole, stays, records.index, plan), start_of_subject=stays.start_of_subject
         )
+        stays = replace(stays, table=_filled(stays.table, records, ("site",)))
     elif unit == "patient":
         stays = _with_outcome(_timed(_merged(stays, records), records, plan), records, plan)
     if (options.index_time or records.index) and not by_patient:
@@ -432,6 +434,9 @@ def _at_index_times(patients: Stays, stays: Stays, index: LabelTable, plan: Plan
     end = times(table, "end") if index.end is None else index.end[rows]
     if index.closes:  # a later death or end of record is not known at a prediction time
         end = np.full(len(rows), NO_TIME)
+        # Nor is the site of a later stay.
+        begun = latest_by(np.arange(len(stays)), stays.patient, times(stays.table, "start"), patient, time)
+        table = put(table, site=pick(stays.table["site"], begun))
     last = np.where(end == NO_TIME, np.maximum(times(table, "last"), time), end)
     number = np.arange(len(rows)) - np.searchsorted(patient, patient) + 1
     stay_id = pc.binary_join_element_wise(table["patient_id"], pa.array(number).cast(pa.string()), "#")
