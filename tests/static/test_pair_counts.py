@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from phenoloom import Cooccurrence
+from phenoloom import Cooccurrence, InputError, SupervisedCP
 from phenoloom.engine.workers import Workers
 from phenoloom.static.associations import OutcomeColumn
 from phenoloom.static.pair_counts import PairCounts, Strata
@@ -67,3 +67,38 @@ def test_the_solver_reports_its_objective_and_ends_where_no_weight_can_lower_it(
             moved = W.copy()
             moved[cell] = min(moved[cell] * factor, 1.2)
             assert objective(C, c, lam, penalties, moved, b) > reached - 1e-3
+
+
+@quick
+@given(st.integers(0, 2**31))
+def test_grades_count_as_shares_of_a_code_and_a_stay_without_any_is_still_recorded(seed):
+    generator = np.random.default_rng(seed)
+    counts, grades = generator.poisson(1, (80, 3)), generator.uniform(-0.2, 1, (80, 8)).clip(0)
+    grades[:10] = 0
+    X, codes = (
+        Cooccurrence.from_matrices(counts, grades, graded=[False, True])[:],
+        generator.permutation(11)[:9],
+    )
+    with Workers(2) as workers:
+        found = PairCounts.count(workers, X.presence(), codes, np.repeat([0, 1], [3, 8]), Strata.of(X))
+    cells = np.hstack([counts > 0, grades])[:, codes]
+    assert found.covariances() == pytest.approx(np.cov(cells.T), abs=1e-5)
+    assert found.variances == pytest.approx(cells.var(axis=0), abs=1e-5)
+
+
+def test_the_two_sides_of_a_measurement_share_no_phenotype():
+    generator = np.random.default_rng(0)
+    measured, z = generator.random((3000, 1)) < 0.3, generator.normal(size=(3000, 4))
+    grades = np.hstack([z, -z]).clip(0, 1) * measured  # all go together, by being measured at all
+    X = Cooccurrence.from_matrices(grades, graded=[True])
+    model = SupervisedCP(3).fit(X)
+    (weights,) = model.components_
+    assert weights.any()
+    assert not (weights[:, :4] * weights[:, 4:]).any()
+    assert model.transform(X) == pytest.approx(grades @ weights.T, abs=1e-5)
+
+
+@pytest.mark.parametrize(("graded", "cause"), [([True], "between 0 and 1"), ([0], "True or False")])
+def test_unclear_grades_are_refused(graded, cause):
+    with pytest.raises(InputError, match=cause):
+        Cooccurrence.from_matrices([[0.5, 2]], graded=graded)

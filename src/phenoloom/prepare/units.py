@@ -53,17 +53,17 @@ _SUBSTANCES = {
     "urea": (60.06, 0),
     "glucose": (180.16, 0),
     "bilirubin|bili": (584.66, 0),
-    "lactate|lactic acid": (90.08, 1),
+    "lactate(?! dehy)|lactic acid": (90.08, 1),
     "triglycerides?": (885.7, 0),
     "cholesterol|hdl|ldl": (386.65, 0),
     "uric acid|urate": (168.11, 0),
-    "calcium|ca": (40.078, 2),
-    "magnesium|mg": (24.305, 2),
+    "calcium|^ca$": (40.078, 2),
+    "magnesium|^mg$": (24.305, 2),
     "phosphate|phosphorus": (30.974, 0),
     "iron": (55.845, 0),
-    "sodium|na": (22.99, 1),
-    "potassium|k": (39.098, 1),
-    "chloride|cl": (35.45, 1),
+    "sodium|^na$": (22.99, 1),
+    "potassium|^k$": (39.098, 1),
+    "chloride|^cl$": (35.45, 1),
     "bicarbonate|hco3|co2|anion gap|base excess": (61.017, 1),
 }
 
@@ -102,7 +102,7 @@ def _spelt(unit: str) -> str:
 
 def _in_base_units(unit: str, name: str) -> tuple[list[str], float]:
     """The base units of the numerator and of each denominator, and the unit's size in them."""
-    words = re.sub(r"[\W_]+", " ", re.sub(r"\(.*?/.*?\)|\b[a-z]+/\w+", "", name.casefold()))
+    words = re.sub(r"[\W_]+", " ", name.casefold()).strip()
     substance = (facts for names, facts in _SUBSTANCES.items() if re.search(rf"\b({names})\b", words))
     grams, charge = next(substance, (0.0, 0))
     bases, total = [], 1.0
