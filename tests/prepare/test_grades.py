@@ -1,5 +1,7 @@
 """Measurements, from an event table to grades, events and a saved model."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -126,6 +128,14 @@ def test_a_flag_is_present_or_absent_and_a_dose_is_no_measurement():
     assert to_matrices(cohort, vocabulary)["drug"].toarray().tolist() == [[1]] * 240
 
 
+def test_a_warehouse_leaves_out_and_counts_what_it_cannot_convert():
+    rows = labs()
+    cohort = load(in_micromoles(rows, rows.patient_id % 3 == 0, "drams"), min_patients=11)
+    cohort = replace(cohort, flow=replace(cohort.flow, source="OMOP"))
+    dropped = final_flow(cohort, learn_vocabulary(cohort)).rows_dropped
+    assert dropped == {"a value in a unit that cannot be converted": 80 * len(HOURS)}
+
+
 def test_mixed_units_are_converted_or_refused():
     rows = labs()
     grades, vocabulary, _ = grades_of(rows)
@@ -163,6 +173,7 @@ def test_nothing_after_the_window_changes_a_cut_off_or_a_grade(seed, repeated):
 @given(st.integers(0, 2**31), st.sampled_from(["mean", "last"]))
 def test_a_value_that_turns_abnormal_starts_a_run_and_bundles_see_the_static_grades(seed, repeated):
     rows, options = labs(60, seed), {"step": "6h", "running": "starts", "repeated": repeated}
+    rows["value"] += np.random.default_rng(seed).normal(0, 0.002, len(rows))  # no value lies on a threshold
     _, vocabulary, cohort = grades_of(rows, **options)
     X, expected = to_sequences(cohort, vocabulary), []
     means = rows.groupby(["patient_id", "code", (rows.time - ADMITTED) // pd.Timedelta("6h")]).value.mean()

@@ -37,7 +37,7 @@ class Grade:
     def short_label(self) -> str:
         """Such as "High creatinine"."""
         word = self.name.partition(" ")[0]
-        name = self.name[0].lower() + self.name[1:] if word[1:].islower() and len(word) > 3 else self.name
+        name = self.name[0].lower() + self.name[1:] if word[1:].islower() and len(word) > 2 else self.name
         return self.name if self.is_flag else f"{self.side.capitalize()} {name}"
 
     @property

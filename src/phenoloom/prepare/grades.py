@@ -178,8 +178,10 @@ def learn_grades(cohort: Cohort, patients: np.ndarray) -> dict[int, list[Grade]]
     def drafted() -> Vocabulary:
         return codes.with_grades(list(drafts), {code: [grade] for code, grade in drafts.items()})
 
-    require_one_unit(cohort, drafted(), patients >= min_patients)
+    require_one_unit(cohort, drafted(), (patients >= min_patients) & _is_own_table(cohort))
+    medians = {}
     for main, values in zip(list(drafts), _sampled_values(cohort, drafted()), strict=True):
+        medians[main] = float(np.median(values)) if len(values) else 0.0
         # Lying from 0 to 1 marks a flag, which is simply present or absent.
         lowest, highest = (
             (0.0, 1.0) if np.isin(values, (0, 1)).all() and len(values) else possible_range(values)
@@ -194,8 +196,9 @@ def learn_grades(cohort: Cohort, patients: np.ndarray) -> dict[int, list[Grade]]
             found[main] = [draft] * int(np.count_nonzero(values) >= min_patients)
         else:
             found[main] = [replace(draft, start=a, full=b) for a, b in cut_offs(values, min_patients)]
-    if cohort.codes.units:  # rows with no unit beside rows with one
-        require_one_scale(cohort, codes.with_grades(list(drafts), found))
+    if codes.units:  # rows with no unit beside rows with one; the cut-offs would have stretched to hold both
+        usual = {main: [replace(drafts[main], start=at, full=at)] for main, at in medians.items()}
+        require_one_scale(cohort, codes.with_grades([main for main in usual if codes.unit(main)], usual))
     return found
 
 
@@ -213,15 +216,21 @@ def _measurements(cohort: Cohort, patients: np.ndarray) -> Iterator[list[int]]:
     return (own for own in by_key.values() if 2 * valued[own].sum() >= rows[own].sum())
 
 
+def _is_own_table(cohort: Cohort) -> bool:
+    """A user can mend an event table. A warehouse has some test in odd units, and it must not stop a study."""
+    return cohort.flow.source == "event table"
+
+
 def require_one_unit(cohort: Cohort, vocabulary: Vocabulary, judged: np.ndarray) -> None:
     """Refuse a measurement with more than stray rows in another unit. `judged` marks the cohort's codes."""
     codes, reading = cohort.codes, Reading.of(cohort.codes, vocabulary)
     strays = np.flatnonzero((reading.slot >= 0) & np.isnan(reading.factor) & judged)
     rows = np.bincount(cohort.events.code, minlength=len(codes)) if len(strays) else np.zeros(0)
+    most = MAX_STRAY_SHARE if _is_own_table(cohort) else 0.5
     faults = [
         (vocabulary.grades[reading.slot[code]], codes.unit(code))
         for code in strays
-        if rows[code] > MAX_STRAY_SHARE * rows[reading.slot == reading.slot[code]].sum()
+        if rows[code] > most * rows[reading.slot == reading.slot[code]].sum()
     ]
     if faults:
         listed = "; ".join(f"{grade.name} from {unit} to {grade.unit}" for grade, unit in faults[:10])
@@ -252,8 +261,8 @@ def require_one_scale(cohort: Cohort, vocabulary: Vocabulary) -> None:
             max(MAX_SHIFT * grade.start, 2 * top), grade.highest or np.inf
         ):
             raise InputError(
-                f"the values of {grade.name} seem to be in another unit: their median is {median:.2g}, and the "
-                f"model grades {grade.label!r}. Convert them, or leave the measurement out with --drop-codes"
+                f"the values of {grade.name} seem to be in another unit: those with none to convert by have a median "
+                f"of {median:.2g}, where about {grade.start:.3g}{f' {grade.unit}'.rstrip()} is usual. Convert them, or leave the measurement out with --drop-codes"
             )
 
 
