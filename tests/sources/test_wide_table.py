@@ -67,6 +67,11 @@ def test_empty_rows_a_second_header_and_totals_are_no_stays(tmp_path):
     assert whole(load(joined, **OPTIONS)) == whole(load(write(tmp_path / "stays.csv", STAYS), **OPTIONS))
 
 
+def test_a_header_with_no_known_name_is_found_above_empty_cells(tmp_path):
+    records = read(write(tmp_path / "labs.csv", "urea,bmi\n4,\n5,30"), values="*")
+    assert [row[3] for row in read_rows(records)] == [4, 5, 30]
+
+
 def test_no_pattern_makes_a_feature_of_the_outcome_or_the_follow_up(tmp_path):
     data = write(tmp_path / "people.csv", "id,age,died,months,cycle,bmi,smoker\n7,50,1,3,2001,30,1")
     options = {"outcome": "died", "follow_up": "months", "covariates": ("smoker",)}

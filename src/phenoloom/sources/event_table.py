@@ -124,6 +124,7 @@ def read_event_tables(scanner: Scanner, store: Store, options: DataOptions) -> R
     candidates = _outcome_columns(options)
     expected = expected_columns(COLUMNS, options) | {*candidates, *_TEST_NAMES, *PERSON_NAMES}
     expected |= {plain_name(part) for *_, pattern in column_patterns(options) for part in pattern.split("|")}
+    expected.discard("")  # of a bare wildcard; it would make a header of any row with an empty cell
     tables, others = _event_tables(store, options, expected)
     long = [each for each in tables if each.is_long]
     # Beside long tables, a wide one with no times says who the people are, as a table without codes does.
