@@ -92,10 +92,7 @@ def test_faulty_options(mimic, options, message):
 def test_the_first_days_from_icu_entry(mimic):
     cohort = load(mimic, index_time="icu", observe="3d", step="1d", min_stay="3d", domains=("drug", "age"))
     assert column(cohort, "steps") == [3]
-    assert [row for row in steps(cohort)["300"] if "75" not in row[0] and "65" not in row[0]] == [
-        ("Age 85 or over", 0, 0),
-        ("insulin", 1, 2),
-    ]
+    assert steps(cohort)["300"] == [("Age", 0, 0), ("insulin", 1, 2)]
 
 
 @pytest.mark.parametrize("row", ["stay_id,index_time\n300", "patient_id,index_time\n2"])
