@@ -101,6 +101,47 @@ class SmallCellSuppressor:
         )
 
 
+def partitions(members: np.ndarray) -> list[list[int]]:
+    """Sets of columns of (stays, phenotypes) `members` that hold every stay exactly once.
+
+    Their sizes add up to the total, so a reader can tell, and get any one's cells by subtraction.
+    """
+    if not members.any(axis=1).all():
+        return []
+    shared = members.T.astype(float) @ members
+    sizes, found = shared.diagonal(), set()
+    for first in np.flatnonzero(sizes):
+        chosen = [first]
+        for other in np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]:
+            if not shared[other, chosen].any():
+                chosen.append(other)
+        if sizes[chosen].sum() == len(members):
+            found.add(tuple(sorted(map(int, chosen))))
+    return [list(each) for each in sorted(found)]
+
+
+def complementary(
+    suppressor: SmallCellSuppressor, members: np.ndarray, parts: Sequence[list[int]], levels: np.ndarray
+) -> set[int]:
+    """The columns of the partitions `parts` whose counts by `levels` must all be withheld.
+
+    They are those with a small cell, and then the smallest others, until together they have none.
+    """
+
+    def safe(columns: list[int]) -> bool:
+        own = members[:, columns].any(axis=1)
+        return all(suppressor.enough(own & (levels == level)) for level in np.unique(levels[own]))
+
+    withheld = set()
+    for part in parts:
+        hidden = [column for column in part if not safe([column])]
+        others = sorted(set(part) - set(hidden), key=lambda column: -members[:, column].sum())
+        while others and not safe(hidden):
+            hidden.append(others.pop())
+        withheld.update(hidden)
+    return withheld
+
+
 def coarsened(levels: np.ndarray, groups: Sequence[Group]) -> np.ndarray:
     """The position of each stay's group."""
     return np.searchsorted([group.levels.stop for group in groups], levels, side="right")

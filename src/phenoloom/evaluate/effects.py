@@ -1,6 +1,6 @@
 """Odds or hazard ratios of membership, and of a treatment among members. They are associations, not causes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -40,27 +40,28 @@ class Effects:
         self._features, self._covariates = members[rows].astype(float), covariates[rows]
         self._blends = len(numbers) > 1 or covariates.shape[1] > 0
 
-    def of_membership(self) -> list[Effect]:
-        """Each phenotype's members against all other stays."""
-        if not self._numbers:
-            return []
-        effects, adjusted = [], self._ratios(self._features, self._covariates)
-        for r, number in enumerate(self._numbers):
-            member, own = self._members[:, r], self._features[:, r]
-            whole = self._every_cell(member, 2, self._events)
+    def of_membership(self, others: Mapping[int, np.ndarray] | None = None) -> list[Effect]:
+        """Each phenotype's members against all other stays.
+
+        `others` has the members of further phenotypes, by number, which stay out of the joint regression.
+        """
+        joint = self._ratios(self._features, self._covariates) if self._numbers else []
+        adjusted = dict(zip(self._numbers, joint, strict=False))
+        effects, columns = [], dict(zip(self._numbers, self._members.T, strict=True)) | dict(others or {})
+        for number, member in sorted(columns.items()):
+            whole, own = self._every_cell(member, 2, self._events), member[self._rows].astype(float)
+            covariates = self._covariates if whole and self._covariates.size else None
             effects.append(
                 Effect(
                     phenotype=number,
                     stays=member.sum(),
                     events=self._events[member].sum() if whole else None,
                     crude=self._ratios(own)[0] if whole else None,
-                    covariate_adjusted=self._ratios(own, self._covariates)[0]
-                    if whole and self._covariates.size
-                    else None,
-                    adjusted=adjusted[r] if whole or self._blends else None,
+                    covariate_adjusted=None if covariates is None else self._ratios(own, covariates)[0],
+                    adjusted=adjusted.get(number) if whole or self._blends else None,
                 )
             )
-        return [effect for effect in effects if effect.adjusted]
+        return effects
 
     def of_treatment(self, treated: np.ndarray) -> list[TreatmentEffect]:
         """Treated against untreated members of each phenotype, and whether the other stays' ratio differs.
@@ -86,7 +87,7 @@ class Effects:
                     events=self._events[exposed].sum() if whole else None,
                     crude=self._ratios(terms, own)[0] if whole else None,
                     adjusted=adjusted,
-                    interaction=Estimate(1 / inverse.value, 1 / inverse.high, 1 / inverse.low),
+                    interaction=_rounded(1 / inverse.value, 1 / inverse.high, 1 / inverse.low),
                     p_value=p_value(inverse),
                     corrected_p_value=1,
                 )
@@ -95,10 +96,16 @@ class Effects:
         return [effect.replace(corrected_p_value=p) for effect, p in zip(effects, corrected, strict=True)]
 
     def _ratios(self, *columns: np.ndarray) -> list[Estimate]:
-        return self._outcome.effects(np.column_stack(columns), self._patients)
+        ratios = self._outcome.effects(np.column_stack(columns), self._patients)
+        return [_rounded(*ratio) for ratio in ratios]
 
     def _every_cell(self, levels: np.ndarray, n_levels: int, events: np.ndarray | None = None) -> bool:
         return len(replace(self._suppressor, events=events).tally(levels)) == n_levels
+
+
+def _rounded(*bounds: float) -> Estimate:
+    """To four digits, since further ones say more of single patients than of the ratio."""
+    return Estimate(*(float(f"{each:.4g}") for each in bounds))
 
 
 def p_value(ratio: Estimate) -> float:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from phenoloom.evaluate.disclosure import SmallCellSuppressor, coarsened
+from phenoloom.evaluate.disclosure import SmallCellSuppressor, coarsened, complementary, partitions
 from phenoloom.results.analysis import Characteristic, Summary
 
 
@@ -62,7 +62,11 @@ class Table1:
         totals = np.bincount(factor.levels)
         if len(totals) < 2:
             return []
-        columns = [self._by_level(factor.levels, column) for column in self._columns]
+        withheld = self.withheld(factor.levels)
+        columns = [
+            {} if r in withheld else self._by_level(factor.levels, column)
+            for r, column in enumerate(self._columns)
+        ]
         return [
             Characteristic(
                 variable=variable,
@@ -93,6 +97,14 @@ class Table1:
         return [
             Characteristic(variable=variable, overall=Summary(quartiles=_quartiles(values)), members=cells)
         ]
+
+    def withheld(self, levels: np.ndarray) -> set[int]:
+        """The columns that must show no count by `levels`, or a small one would follow from the others."""
+        return complementary(self.suppressor, self.members, self._partitions, levels)
+
+    @cached_property
+    def _partitions(self) -> list[list[int]]:
+        return partitions(self.members)
 
     @cached_property
     def _columns(self) -> list[np.ndarray | None]:

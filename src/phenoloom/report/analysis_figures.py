@@ -100,7 +100,12 @@ def _forest(report: ReportData, effects: Sequence[Effect], axis: str, notes: Seq
     beside: dict[str, Any] = {"transform": axes.get_yaxis_transform(), "size": 8, "va": "center"}
     for place, (effect, label, row) in enumerate(zip(effects, labels, rows, strict=True)):
         axes.text(-1.08, row, "\n".join(label), **beside)
-        axes.text(1.04, row, wording.ratio(effect.adjusted) + (notes[place] if notes else ""), **beside)
+        axes.text(
+            1.04,
+            row,
+            (wording.ratio(effect.adjusted) if effect.adjusted else "–") + (notes[place] if notes else ""),
+            **beside,
+        )
     axes.text(1.04, -1, "Adjusted (95% interval)", weight="bold", **beside)
     axes.axvline(1, color=INK, linewidth=0.6)
     axes.set(xscale="log", xlabel=axis, ylim=(lines, 0), yticks=[])

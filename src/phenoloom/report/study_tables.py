@@ -28,11 +28,11 @@ def study_tables(report: ReportData) -> dict[str, list[Row]]:
     return {name: rows for name, rows in tables.items() if rows}
 
 
-def table1_cell(cell: Summary | None) -> str:
+def table1_cell(cell: Summary | None, thousands: str = "") -> str:
     """Such as "120 (34%)" or "67 [55, 78]"."""
     if cell and cell.quartiles:
         return "{:g} [{:g}, {:g}]".format(*cell.quartiles)
-    return f"{cell.stays} ({wording.percent(cell.share)})" if cell else ""
+    return f"{cell.stays:{thousands}} ({wording.percent(cell.share)})" if cell else ""
 
 
 def _cohort(report: ReportData) -> dict[str, list[Row]]:

@@ -1,6 +1,6 @@
 """Table 1 and the effects, from the memberships that a study exports."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -64,13 +64,8 @@ def analyse(
     analysis = Analysis(covariates=[], table1=_table1(model, cohort, table, factors))
     if not population.has_outcome:
         return analysis
-    chosen = [
-        r
-        for r in np.flatnonzero(tested).tolist()
-        if suppressor.count(members[:, r]) and not members[:, r].all()
-    ]
     analysis = analysis.replace(table1=analysis.table1 + table.flag(OUTCOME, events[analysed]))
-    return _with_effects(analysis, cohort, suppressor, members, chosen)
+    return _with_effects(analysis, cohort, table, tested)
 
 
 def with_demographics(summary: CohortSummary, cohort: Cohort, analysis: Analysis | None) -> CohortSummary:
@@ -78,9 +73,20 @@ def with_demographics(summary: CohortSummary, cohort: Cohort, analysis: Analysis
     if analysis is None:
         return summary
     overall = {(row.variable, row.level.casefold()): row.overall for row in analysis.table1}
-    age, female = overall.get((AGE, "")), overall.get(("Sex", "f")) or overall.get(("Sex", "female"))
+    levels = ["f", "female"]
+    if (
+        len(cohort) >= 100 * cohort.options.min_patients
+    ):  # a few who were pooled with them then move no percent
+        levels += [f"{level}; others" for level in levels]
+    age = overall.get((AGE, ""))
+    female = next((overall["Sex", level] for level in levels if ("Sex", level) in overall), None)
     sites = pc.count_distinct(cohort.stays["site"].cast(pa.string())).as_py()
     return summary.replace(age=age and age.quartiles, female=female and female.share, sites=sites or None)
+
+
+def names_any(levels: Iterable[Sequence[str]]) -> bool:
+    """Whether a table with these rows says anything: it does not if none of its values may be named."""
+    return any(set(names) - {"others", "all others"} for names in levels)
 
 
 def demographics(cohort: Cohort) -> dict[str, Factor]:
@@ -100,40 +106,55 @@ def _table1(
     """The rows, for the stays of `cohort`. `factors` are its `demographics`, pooled as other tables need."""
     rows = [table.sizes(STAYS), *table.number(AGE, _numbers(cohort.stays["age"]))]
     for name, factor in factors.items():
-        rows += table.factor("Age band" if name == "Age" else name, factor)
+        if names_any(factor.names):
+            rows += table.factor("Age band" if name == "Age" else name, factor)
     for name, column in _other_covariates(cohort):
         if pa.types.is_string(column.type) or pc.count_distinct(column).as_py() <= MAX_VALUES_OF_A_CATEGORY:
             rows += table.factor(name, _largest_first(column).named_safely(table.suppressor))
         else:
             rows += table.number(name, _numbers(column))
+    listed = {"age"} | {row.variable.casefold() for row in rows}
     for name, values, flag in _leading_measurements(model, cohort):
-        rows += table.flag(name, values > 0) if flag else table.number(name, values)
+        if name.casefold() not in listed:
+            rows += table.flag(name, values > 0) if flag else table.number(name, values)
     if "treated" in cohort.stays.column_names:
         rows += table.flag("Treated", cohort.stays["treated"].to_numpy())
     return rows
 
 
-def _with_effects(
-    analysis: Analysis,
-    cohort: Cohort,
-    suppressor: SmallCellSuppressor,
-    members: np.ndarray,
-    chosen: list[int],
-) -> Analysis:
-    """With the ratios of the `chosen` phenotypes, whose positions these are in (stays, phenotypes) `members`."""
-    numbers, outcome = [r + 1 for r in chosen], outcome_of(cohort)
-    design = covariate_design(cohort)
-    effects = Effects(suppressor, outcome, members[:, chosen], numbers, design, cohort.options.seed)
-    treated = "treated" in cohort.stays.column_names
-    found = effects.of_membership()
+def _with_effects(analysis: Analysis, cohort: Cohort, table: Table1, tested: np.ndarray) -> Analysis:
+    """With the ratios of the phenotypes in Table 1. Only the `tested` are adjusted for each other."""
+    suppressor, members = table.suppressor, table.members
+    columns = {
+        number: members[:, number - 1] for number in analysis.described if not members[:, number - 1].all()
+    }
+    numbers = [number for number in columns if tested[number - 1]]
+    outcome, design = outcome_of(cohort), covariate_design(cohort)
+    effects = Effects(
+        suppressor, outcome, members[:, [n - 1 for n in numbers]], numbers, design, cohort.options.seed
+    )
+    found = effects.of_membership({number: own for number, own in columns.items() if number not in numbers})
+    withheld = table.withheld(outcome.events)
+    found = [each for each in found if (each.crude or each.adjusted) and each.phenotype - 1 not in withheld]
     if isinstance(outcome, TimeToEvent):
-        counted = [effect.phenotype for effect in found if effect.events is not None]
+        counted = [effect.phenotype for effect in found if effect.crude and effect.adjusted]
         curves = incidence_curves(suppressor, outcome, members[:, [n - 1 for n in counted]], counted)
         analysis = analysis.replace(survival=curves)
+    if "treated" in cohort.stays.column_names:
+        treated = cohort.stays["treated"].to_numpy()
+        no_counts, no_events = (
+            table.withheld(treated),
+            withheld | table.withheld(2 * treated + outcome.events),
+        )
+        treatment = [
+            each.replace(events=None, crude=None) if each.phenotype - 1 in no_events else each
+            for each in effects.of_treatment(treated)
+            if each.phenotype - 1 not in no_counts
+        ]
+        analysis = analysis.replace(treatment=treatment)
     return analysis.replace(
         covariates=cohort.covariates.column_names if cohort.covariates and design.size else [],
         effects=found,
-        treatment=effects.of_treatment(cohort.stays["treated"].to_numpy()) if treated else [],
         sampled=effects.sampled,
     )
 
@@ -173,7 +194,7 @@ def _other_covariates(cohort: Cohort) -> Iterator[tuple[str, pa.ChunkedArray]]:
 
 
 def _leading_measurements(model: StudyModel, cohort: Cohort) -> Iterator[tuple[str, np.ndarray, bool]]:
-    """The name, each stay's mean, and whether it is a flag. Each phenotype's heaviest comes before any second."""
+    """The name, each stay's value, and whether it is a flag. Each phenotype's heaviest comes before any second."""
     vocabulary = model.vocabulary
     graded = np.flatnonzero(vocabulary.graded)
     weights = model.phenotypes.weights.max(axis=2)[:, graded]

@@ -49,7 +49,7 @@ from phenoloom.results.study import (
     Rules,
 )
 from phenoloom.study.accounts import cohort_summary
-from phenoloom.study.analyse import Population, analyse, demographics, with_demographics
+from phenoloom.study.analyse import Population, analyse, demographics, names_any, with_demographics
 from phenoloom.study.cross_validate import HeldOut
 from phenoloom.study.families.base import presence
 from phenoloom.study.models import StudyModel
@@ -267,7 +267,7 @@ def _with_effects(
 ) -> list[Phenotype]:
     """With the adjusted ratios, and the outcome by membership."""
     phenotypes = list(phenotypes)
-    for effect in analysis.effects:
+    for effect in (effect for effect in analysis.effects if effect.adjusted):
         r = effect.phenotype - 1
         bands = tables.by_membership(strengths[:, r])
         # Partial members who were pooled with non-members would be left over from the table of members.
@@ -301,7 +301,8 @@ def _performance(
     adjusted = not np.isnan(held_out.covariate_risk).all()
     for name, factor in factors.items():
         present, levels = np.unique(factor.levels[held_out.rows], return_inverse=True)
-        subgroups[name] = tables.subgroups(levels, [factor.names[level][0] for level in present])
+        rows = tables.subgroups(levels, [factor.names[level][0] for level in present])
+        subgroups[name] = rows if names_any(row.levels for row in rows) else []
     return Performance(
         **dict(tables.totals()),
         absorbed=tables.absorbed,
