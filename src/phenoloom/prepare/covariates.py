@@ -98,7 +98,7 @@ def as_numbers(cells: pa.Array) -> pa.Array | None:
 
     cells = pc.utf8_normalize(cells, "NFKC")
     if not fits(_NUMBER):
-        ways = [marks for marks in (",.", ".,") if fits(_GROUPED.format(*marks))]
+        ways = [marks for marks in ((",", "."), (".", ",")) if fits(_GROUPED.format(*marks))]
         if not ways or (len(ways) > 1 and not fits("^[^.,]*$")):
             return None
         thousands, decimal = ways[0]

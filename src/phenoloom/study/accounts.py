@@ -29,9 +29,12 @@ def cohort_summary(cohort: Cohort, vocabulary: Vocabulary, min_count: int) -> Co
     pairs = zip(flow.stages, flow.stages[1:], strict=False)
     losses = {after.rule: before.stays - after.stays for before, after in pairs if before.stays > after.stays}
     failures = {stage.rule: stage.failure for stage in flow.stages}
+    pooled: list[tuple[list[str], int | None]] = [*_pooled(losses, min_count)]
+    if losses and not pooled:  # too few in all to be counted
+        pooled = [(list(losses), None)]
     steps = [
         Exclusion(rules=rules, reasons=[failures[rule] for rule in rules], left_out=lost)
-        for rules, lost in _pooled(losses, min_count) or ([(list(losses), None)] if losses else [])
+        for rules, lost in pooled
     ]
     dropped = [DroppedRows(reasons=why, rows=n) for why, n in _pooled(_largest_first(flow), min_count)]
     adjusted = [(rule, part_of(n, flow.rows_read, min_count)) for rule, n in flow.rows_adjusted.items() if n]
