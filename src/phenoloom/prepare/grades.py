@@ -13,11 +13,13 @@ from phenoloom.core.errors import InputError
 from phenoloom.core.grade import Grade
 from phenoloom.core.ragged import owners, owners_at
 from phenoloom.core.vocabulary import DRUG_DOMAINS, Vocabulary
+from phenoloom.prepare.reference_ranges import Range, reference_range
 from phenoloom.prepare.steps import in_pieces
 from phenoloom.prepare.units import conversion
 
 # The shares of the measured patients that lie beyond a grade's start, and beyond the point where it is full.
 START_SHARE, FULL_SHARE = 0.4, 0.025
+GRAVE_SHARE = 0.1  # of the patients beyond a normal limit have the grade in full
 # A side whose tail is shorter than this share of the other's is pressed against the test's healthy end.
 MIN_TAIL_RATIO = 1 / 3
 # A value is impossible this many tails (from the median to the outer hundredth) beyond the end of the tail.
@@ -195,7 +197,8 @@ def learn_grades(cohort: Cohort, patients: np.ndarray) -> dict[int, list[Grade]]
         if draft.is_flag:
             found[main] = [draft] * int(np.count_nonzero(values) >= min_patients)
         else:
-            found[main] = [replace(draft, start=a, full=b) for a, b in cut_offs(values, min_patients)]
+            sides = cut_offs(values, min_patients, reference_range(draft.name, draft.unit))
+            found[main] = [replace(draft, start=a, full=b) for a, b in sides]
     if codes.units:  # rows with no unit beside rows with one; the cut-offs would have stretched to hold both
         usual = {main: [replace(drafts[main], start=at, full=at)] for main, at in medians.items()}
         require_one_scale(cohort, codes.with_grades([main for main in usual if codes.unit(main)], usual))
@@ -314,11 +317,12 @@ def possible_range(values: np.ndarray) -> tuple[float | None, float | None]:
     return lowest, _rounded(high * factor, high * factor)
 
 
-def cut_offs(values: np.ndarray, min_patients: int) -> list[tuple[float, float]]:
+def cut_offs(values: np.ndarray, min_patients: int, normal: Range | None = None) -> list[tuple[float, float]]:
     """The start and the full point of the high side and of the low, for those that are no healthy side.
 
     `values` has one entry a patient. A cut-off is the rounded mean of `min_patients` neighbouring values,
-    with as many patients at or beyond it, so it is nobody's own value.
+    with as many patients at or beyond it, so it is nobody's own value. Where the `normal` range is known,
+    it gives the sides and their starts.
     """
     n, width = len(values), min_patients
     if n < 3 * width:
@@ -329,6 +333,14 @@ def cut_offs(values: np.ndarray, min_patients: int) -> list[tuple[float, float]]
         first = max(round(share * n) - width // 2, width - 1)
         return float(ordered[::-sign][first : first + width].mean())
 
+    if normal:
+        sides = []
+        for limit, sign in ((normal[1], 1), (normal[0], -1)):
+            if limit is not None:
+                full = point(np.mean(sign * (values - limit) > 1e-5 * limit) * GRAVE_SHARE, sign)
+                if (gap := sign * (full - limit)) > 1e-5 * limit:
+                    sides.append((limit, _rounded(full, gap)))
+        return sides
     median, low, high = float(np.median(ordered)), point(FULL_SHARE, -1), point(FULL_SHARE, 1)
     # A log-normal test, such as urine output, is short of room below only because it cannot be negative.
     floored = median - low < MIN_TAIL_RATIO * (high - median) and (low <= 0 or median / low < high / median)
