@@ -46,7 +46,8 @@ class Associations:
     @classmethod
     def of(cls, counts: PairCounts, n_people: int) -> "Associations":
         n_stays = np.maximum(counts.recorded_stays, 1)
-        scale = (counts.variances + PRIOR_STAYS / n_stays + VARIANCE_FLOOR) ** -0.5
+        # A grade is a code of smaller size, and its padding shrinks with it; else codes would crowd grades out.
+        scale = (counts.variances + (PRIOR_STAYS / n_stays + VARIANCE_FLOOR) * counts.sizes**2) ** -0.5
         pairs = counts.covariances()
         pairs *= scale.astype(np.float32)
         pairs *= scale.astype(np.float32)[:, None]

@@ -19,6 +19,7 @@ FULL_RECORD = 5
 # Measurements that go together more closely are mostly one thing measured twice, as blood pressure by cuff
 # and by line. Counted in full, each such set would take places of its own.
 MAX_GRADE_CORRELATION = 0.4
+MIN_GRADE_SIZE = 0.05  # so that a grade which hardly leaves 0 is not blown up
 MAX_SITES = 1000  # the smaller ones beyond are pooled too
 _PAIRS_PER_BLOCK = 200_000_000  # a block returns every pair's count, which its own work must outweigh
 
@@ -121,6 +122,13 @@ class PairCounts:
     def recorded_stays(self) -> np.ndarray:
         """For each code, the stays whose record has its mode."""
         return (self.stays @ self.strata.recorded)[self.modes]
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """Each code's typical amount in the stays that have it: 1, or less for a grade."""
+        if self.squares is None:
+            return np.ones(len(self.codes))
+        return np.clip(self.squares / np.maximum(self.singles.sum(axis=0), 1e-9), MIN_GRADE_SIZE, 1)
 
     def grade_ceilings(self) -> tuple[np.ndarray, np.ndarray]:
         """The positions of the graded codes, and the highest correlation that a fit may see in each pair.
