@@ -106,7 +106,7 @@ def _forest(report: ReportData, effects: Sequence[Effect], axis: str, notes: Seq
             (wording.ratio(effect.adjusted) if effect.adjusted else "–") + (notes[place] if notes else ""),
             **beside,
         )
-    axes.text(1.04, -1, "Adjusted (95% interval)", weight="bold", **beside)
+    axes.text(1.04, -1, "Adjusted (95% CI)", weight="bold", **beside)
     axes.axvline(1, color=INK, linewidth=0.6)
     axes.set(xscale="log", xlabel=axis, ylim=(lines, 0), yticks=[])
     axes.spines["left"].set_visible(False)
