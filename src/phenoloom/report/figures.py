@@ -40,8 +40,8 @@ def risk_map(report: ReportData) -> Picture:
     axes.set(yscale="log", xlim=(0, 1.12 * max(shares)), ylim=(min(*lows, 1) / 1.2, max(*highs, 1) * 1.2))
     points = axes.transData.transform(np.column_stack([shares, ratios])) / figure.dpi
     for each, place, colour in zip(mapped, _apart(points), colours, strict=True):
-        options = {"transform": figure.dpi_scale_trans, "ha": "center", "va": "center_baseline"}
-        axes.text(*place, str(each.number), color=colour, size=9, weight="bold", **options)
+        options: Any = {"transform": figure.dpi_scale_trans, "ha": "center", "va": "center_baseline"}
+        axes.text(place[0], place[1], str(each.number), color=colour, size=9, weight="bold", **options)
     top = height - 0.15
     for each, lines in key:
         left, colour = 1 - (right - 0.15) / PAGE_WIDTH, _DIRECTIONS[wording.direction(each)]

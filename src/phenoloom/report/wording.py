@@ -254,7 +254,7 @@ def direction(phenotype: Phenotype) -> str:
 
 
 def percent(share: float | None) -> str:
-    return "–" if share is None else f"{100 * share:.{1 if 0 < share < 0.1 else 0}f}%"
+    return "–" if share is None else f"{100 * share:.{1 if 0 < share < 0.0995 else 0}f}%"
 
 
 def number(value: float | None, digits: int = 2) -> str:

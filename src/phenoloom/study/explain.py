@@ -8,7 +8,7 @@ from phenoloom.core.cohort import Cohort
 from phenoloom.core.errors import InputError
 from phenoloom.core.vocabulary import Vocabulary
 from phenoloom.evaluate.outcome_tables import MEMBER
-from phenoloom.outcomes.formula import inverse_link
+from phenoloom.outcomes.formula import Link, inverse_link
 from phenoloom.outcomes.horizon import horizon_text
 from phenoloom.prepare.grades import stay_values
 from phenoloom.report.wording import percent
@@ -48,7 +48,8 @@ class Explanation:
     horizon: str | None = None
 
     def __repr__(self) -> str:
-        link, within = ("cloglog", f" within {self.horizon}") if self.horizon else ("logit", "")
+        link: Link = "cloglog" if self.horizon else "logit"
+        within = f" within {self.horizon}" if self.horizon else ""
         total = self.baseline + sum(reason.log_odds for reason in self.reasons)
         adjusted = " and average covariates" if any(reason.covariate for reason in self.reasons) else ""
         lines = [
