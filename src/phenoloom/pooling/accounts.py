@@ -20,8 +20,12 @@ def site_account(pool: Pool, number: int, name: str, components: np.ndarray, wit
     weights = components * site.listed
     with np.errstate(invalid="ignore"):
         relative = weights @ (site.singles.sum(axis=0) / np.maximum(site.sent, 1)) / (weights @ overall)
-    never_sent = np.flatnonzero(site.never_sent)
     sent = {each.domain for each in site.file.domains}
+
+    def by_frequency(chosen: np.ndarray) -> list[tuple[str, str, str]]:
+        codes = [code for code in np.argsort(-totals, kind="stable").tolist() if chosen[code]]
+        return [(vocabulary.domains[code], vocabulary.codes[code], vocabulary.labels[code]) for code in codes]
+
     return Site(
         name=name,
         source=site.file.source,
@@ -29,15 +33,12 @@ def site_account(pool: Pool, number: int, name: str, components: np.ndarray, wit
         stays=site.file.stays,
         events=site.file.events,
         codes=site.listed.sum(),
-        shared_codes=(site.listed & _listed_elsewhere(pool, number)).sum(),
         hidden_pairs=np.mean(site.pair_bands(pool.codes) == 0) * (site.file.min_patients > 1)
         if len(pool.codes) > 1
         else 0,
         domains_unsent=[domain for domain in vocabulary.by_domain() if domain not in sent],
-        never_sent=[
-            (vocabulary.domains[code], vocabulary.codes[code], vocabulary.labels[code])
-            for code in never_sent[np.argsort(-totals[never_sent], kind="stable")]
-        ],
+        never_sent=by_frequency(site.never_sent),
+        only_here=by_frequency(site.listed & ~_listed_elsewhere(pool, number)),
         weight_listed=(weights.sum(axis=1) / np.maximum(components.sum(axis=1), 1e-12)).round(2).tolist(),
         relative_score=relative.round(2).tolist(),
         without=without.round(3).tolist(),

@@ -41,7 +41,7 @@ def write_pooled_report(report: PooledReport, folder: Path) -> None:
 
 
 def pooled_metrics(report: PooledReport) -> dict[str, Any]:
-    """`metrics.json`. The score is held out only if no site's stays were in the fit; otherwise it is apparent."""
+    """`metrics.json`. The score is apparent, unless every site scored its own held-out patients."""
     key, second = report.terms.key, report.second
     found = {
         "rank": len(report.phenotypes),

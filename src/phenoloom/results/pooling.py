@@ -115,7 +115,7 @@ class SiteSummary(SharedFile):
 
     kind: Literal["summary"] = "summary"
     model: str  # its digest
-    held_out: bool  # whether the model was fitted without these stays
+    held_out: bool  # they are the source's own held-out patients, who gave no counts
     stays: Sum
     events: Sum
     auc: Estimate | None = None
@@ -133,10 +133,10 @@ class Site(Record):
     stays: int
     events: int
     codes: int
-    shared_codes: int  # that another site lists too
     hidden_pairs: float  # as a share of the pairs of the counted codes
     domains_unsent: list[str]
-    never_sent: list[tuple[str, str, str]]  # domain, code and label, the most frequent elsewhere first
+    never_sent: list[tuple[str, str, str]]  # domain, code and label, the most frequent first
+    only_here: list[tuple[str, str, str]]  # likewise, the codes that no other site lists
     weight_listed: list[float]
     relative_score: list[Number]
     without: list[Number]  # the similarity to the fit that leaves this site out

@@ -238,7 +238,7 @@ def _summary(model: StudyModel, data: Any, given: Settings, progress: Progress) 
     summary = SiteSummary(
         **_heading(cohort, replace(settings, group={})),
         model=model_digest(model),
-        held_out=set(model.record.fingerprints).isdisjoint(fingerprints(cohort)),
+        held_out=split is not None,
         stays=stays,
         events=0,
         members=[counter.stays(column >= MEMBER) for column in strengths.T],
