@@ -32,7 +32,7 @@ class Measure(NamedTuple):
 
 MEASURES = {
     "auc": Measure("AUC", 3, "of the pooled out-of-fold risks; 0.5 is chance.", 1),
-    "auc_gap": Measure("Lead of the first row", 3, "its AUC less this method's, on the same stays."),
+    "auc_gap": Measure("Lead of the first row", 3, "its score less this method's, on the same stays."),
     "brier": Measure("Brier score", 3, "mean squared error of the risks.", -1),
     "hidden_precision": Measure(
         "Hidden events", 3, "average precision for events that were hidden from the model.", 1
@@ -81,6 +81,10 @@ def measured(report: ComparisonData, names: Any = MEASURES) -> list[str]:
     return [name for name in names if any(_of(method, name)[0] is not None for method in report.methods)]
 
 
+def title(report: ComparisonData, name: str) -> str:
+    return report.terms.score if name == "auc" else MEASURES[name].title
+
+
 def _of(method: MethodRow, name: str) -> Interval:
     return getattr(method, name)
 
@@ -118,8 +122,9 @@ def verdict(report: ComparisonData) -> str:
     if name is None or (own := _of(report.methods[0], name)[0]) is None:
         return ""
     values = [x for method in report.methods if (x := _of(method, name)[0]) is not None]
-    place, title = 1 + sum(x > own for x in values), "AUC" if name == "auc" else "hidden events"
-    sentences = [f"By {title}, {report.methods[0].name} is number {place} of {len(values)}."]
+    place, measure = 1 + sum(x > own for x in values), title(report, name)
+    measure = measure if measure.isupper() else measure.lower()
+    sentences = [f"By {measure}, {report.methods[0].name} is number {place} of {len(values)}."]
     sides: dict[str, list[str]] = {
         "is clearly ahead of": [],
         "is clearly behind": [],
@@ -138,7 +143,7 @@ def verdict(report: ComparisonData) -> str:
 def summary(report: ComparisonData) -> str:
     """The headline measures as plain text, and what was sampled or left out."""
     names = measured(report, _HEADLINES)
-    rows = [["", *(MEASURES[name].title for name in names)]]
+    rows = [["", *(title(report, name) for name in names)]]
     for method in report.methods:
         values = (wording.number(_of(method, name)[0], MEASURES[name].digits) for name in names)
         rows.append([method.name, *(text.replace("−", "-").replace("–", "") for text in values)])
@@ -173,7 +178,7 @@ def figure(report: ComparisonData) -> Picture:
             axes.plot([low, high], [place, place], color=colour, alpha=0.6)
             axes.plot(value, place, marker, color=colour, markersize=6)
         way = {1: "higher is better", -1: "lower is better", 0: ""}[MEASURES[name].better]
-        axes.set_title(f"{MEASURES[name].title}\n{way}", fontsize=9, y=1)
+        axes.set_title(f"{title(report, name)}\n{way}", fontsize=9, y=1)
         axes.hlines(range(len(methods)), 0, 1, GREY, alpha=0.15, transform=axes.get_yaxis_transform())
         labels = [] if column else [method.name for method in methods]
         axes.set_yticks(range(len(labels)), labels)
@@ -199,8 +204,8 @@ def write_comparison(report: ComparisonData, folder: Path) -> None:
         s=report.settings,
         images={"comparison": b64encode(svg.encode()).decode()},
         external=False,
-        measures=MEASURES,
-        sections={title: measured(report, names) for title, names in SECTIONS.items()},
+        measures={name: measure._replace(title=title(report, name)) for name, measure in MEASURES.items()},
+        sections={heading: measured(report, names) for heading, names in SECTIONS.items()},
         cell=cell,
         best={name: best(report, name) for name in MEASURES},
         verdict=verdict(report),

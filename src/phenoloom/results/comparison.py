@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import Field
 
 from phenoloom.results.base import Interval, Record
+from phenoloom.results.performance import Terms
 from phenoloom.results.study import CohortSummary
 
 _NONE: Interval = (None, None, None)
@@ -59,6 +60,7 @@ class ComparisonData(Record):
     sample: int | None
     folds: int
     predicts: bool
+    terms: Terms = Terms()
     methods: list[MethodRow]
     left_out: dict[str, str]  # why, by method
     missing: MissingValues | None

@@ -105,6 +105,7 @@ def compare(
                 f"a score needs at least {min_count} patients with the outcome, and as many without"
             )
     found = ComparisonData(
+        terms=outcome_of(cohort).terms,
         version=__version__,
         data=short_description(data),
         settings=shown_settings(settings),

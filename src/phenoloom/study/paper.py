@@ -22,7 +22,11 @@ from phenoloom.study.names import default_names
 
 def paper_tables(final: StudyModel, cohort: Cohort, held_out: HeldOut) -> PaperTables:
     """Table 2 from the folds. Tables 3 and 5 from a model of half the patients, scored on the other half."""
-    return PaperTables(scores=dict(over_folds(held_out.paper_scores)), selected=_selected(final, cohort))
+    scores = {
+        name: tuple(np.clip(estimate, 0, None if name == "rmse" else 1))  # the others are shares
+        for name, estimate in over_folds(held_out.paper_scores).items()
+    }
+    return PaperTables(scores=scores, selected=_selected(final, cohort))
 
 
 def _selected(final: StudyModel, cohort: Cohort) -> list[PaperRow]:
