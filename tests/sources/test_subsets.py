@@ -143,3 +143,14 @@ def test_the_cohort_table_can_be_named(tmp_path):
     ):
         with pytest.raises(InputError, match=message):
             load(database, **options)
+
+
+def test_an_export_is_read_under_the_names_that_warehouses_give(tmp_path):
+    tables = warehouse()
+    names = ("data_0_0_{}.snappy", "part-00000000000{}", "000{}_part_00", "part-0000{}-1f3a-c000.snappy")
+    for number, (name, table) in enumerate(tables.items()):
+        (folder := tmp_path / "export" / name).mkdir(parents=True)
+        for shard, rows in enumerate((table[:3], table[3:])):
+            pq.write_table(rows, folder / f"{names[number % 4].format(shard)}.parquet")
+    expected = whole(load(as_files(tables, tmp_path), cohort_id=1))
+    assert whole(load(tmp_path / "export", cohort_id=1)) == expected

@@ -32,7 +32,7 @@ def as_format1(description: Description) -> Description:
     stem = next((stem for stem in BUILT_IN if built_in(stem) is description), None)
     if stem is None:
         return description
-    given = description.model_dump(by_alias=True, exclude_unset=True) | {"aliases": {}}
+    given = description.model_dump(by_alias=True, exclude_unset=True, exclude={"aliases"})
     for entry in given["events"]:
         if entry.get("domain") == MEASUREMENT:
             entry |= _OMOP_LAB if stem == "omop" else {"domain": "finding"}
