@@ -94,9 +94,9 @@ def as_table(cohort):
     return table.assign(domain=np.array(cohort.codes.domains)[codes], code=np.array(cohort.codes.keys)[codes])
 
 
-def eicu(seeds=(0, 1, 2), n_folds=3):
+def eicu(seeds=(0,), n_folds=3):
     """Hospitals are dealt into groups. Each group's held-out patients are scored by its own model, and the pooled."""
-    study, rows = {"outcome": "outcome", "observe": "stay"}, []
+    study = {"outcome": "outcome", "observe": "stay"}
     table = as_table(cohort_of(data_folder() / "eicu-demo", outcome="mortality"))
     cohort = cohort_of(table, **study)
     for n_groups in (4, 20):
@@ -127,8 +127,7 @@ def eicu(seeds=(0, 1, 2), n_folds=3):
         means = dict(
             zip(("AUC, all rows", "AUC, files", "AUC, own"), np.mean(scores, axis=0).tolist(), strict=True)
         )
-        rows.append({"groups": n_groups, **means, "pairs hidden": float(np.mean(hidden))})
-    show(rows)
+        show([{"groups": n_groups, **means, "pairs hidden": float(np.mean(hidden))}])
 
 
 def layouts():

@@ -94,6 +94,8 @@ def test_rounded_counts_give_nearly_the_same_model_which_scores_new_stays(sites,
     assert min(pooled.metrics["stability"]) > 0.95
     applied = phenoloom.apply(folder, new, outcome="outcome", out=folder.parent / "applied")
     assert applied.metrics["auc"] > 0.66
+    exported = CliRunner().invoke(app, ["export", str(folder), "--format", "json"])
+    assert pooled.names[0] in exported.output
 
 
 def test_the_second_round_calibrates_and_finds_the_effects(sites, first_round, tmp_path):
@@ -113,6 +115,20 @@ def test_the_second_round_calibrates_and_finds_the_effects(sites, first_round, t
         phenoloom.pool(files, pooled=tmp_path / "final")
     with pytest.raises(InputError, match="another round"):
         phenoloom.pool(files)
+
+
+def test_a_model_does_not_decide_what_a_site_hides(sites, tmp_path):
+    phenoloom.pool(shared(tmp_path, sites[:1], min_patients=1, **STUDY), rank=3, out=tmp_path / "pooled")
+    summary = phenoloom.share(sites[1], out=tmp_path / "summary.json", pooled=tmp_path / "pooled").contents
+    assert [count % 11 for count in (summary.stays, summary.events, *summary.members)] == [0] * 5
+
+
+def test_a_site_with_too_few_events_sends_no_outcome(sites, first_round, tmp_path):
+    few = sites[0].assign(outcome=1 * sites[0].patient_id.isin([f"north{n}" for n in range(10)]))
+    file = phenoloom.share(few, out=tmp_path / "few.json", **STUDY)
+    assert not any(each.events for each in (file.contents, *file.contents.strata, *file.contents.codes))
+    assert phenoloom.pool(file, rank=3).metrics["risk"] == "none"
+    assert "for few to send it" in repr(phenoloom.pool(file, first_round[0][1], rank=3))
 
 
 def test_random_effects_by_hand():

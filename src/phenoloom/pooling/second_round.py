@@ -39,7 +39,7 @@ def site_calibration(outcome: Outcome, predictor: np.ndarray) -> Calibration | N
     )
 
 
-def random_effects(estimates: Sequence[Estimate | None], scale: Scale) -> Forest:
+def random_effects(estimates: list[Estimate | None], scale: Scale) -> Forest:
     """DerSimonian and Laird's mean of the sites' estimates, with I² and τ."""
     forward, back = scale
     with np.errstate(divide="ignore", invalid="ignore"):

@@ -23,7 +23,7 @@ def simulate_memberships(
         return np.zeros((N_STAND_INS, len(components)))
     rates = np.clip(search.frequencies[search.counts.codes[used]], 1e-6, 1 - 1e-6)
     covariances = search.counts.covariances()[np.ix_(used, used)]
-    values, vectors = np.linalg.eigh(_tetrachoric(rates, covariances))
+    values, vectors = np.linalg.eigh(_tetrachoric(rates, covariances, search.counts.stays.sum()))
     root = vectors * np.sqrt(np.maximum(values, 0))
     root /= np.linalg.norm(root, axis=1, keepdims=True)
     normals = generator.standard_normal((N_STAND_INS, len(used)), dtype=np.float32) @ root.T.astype(
@@ -32,11 +32,12 @@ def simulate_memberships(
     return (normals < ndtri(rates)) @ weights[:, used].T
 
 
-def _tetrachoric(rates: np.ndarray, covariances: np.ndarray) -> np.ndarray:
+def _tetrachoric(rates: np.ndarray, covariances: np.ndarray, n_stays: float) -> np.ndarray:
     """The correlations of the normals, by Bonett and Price's approximation from each pair's odds ratio."""
     first, second = rates[:, None], rates[None, :]
     both = first * second + covariances
-    cells = np.maximum([both, first - both, second - both, 1 - first - second + both], 1e-12)
+    cells = np.maximum([both, first - both, second - both, 1 - first - second + both], 0)
+    cells += 0.5 / n_stays  # or two rare codes that never met by chance would be opposites
     odds_ratio = cells[0] * cells[3] / (cells[1] * cells[2])
     smallest = np.minimum(np.minimum(first, 1 - first), np.minimum(second, 1 - second))
     correlations = np.cos(

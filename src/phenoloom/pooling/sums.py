@@ -139,7 +139,7 @@ class Pool:
         self._modes = np.repeat(np.arange(len(self.sizes)), self.sizes)
         self.sites = self._aligned(files)
         self._known = known_codes(None, None, rank, self.sizes)
-        holders = sum(site.singles.sum(axis=0) for site in self.sites)
+        holders = np.vstack([site.singles for site in self.sites]).sum(axis=0)
         self.codes = counted_codes(holders, self._known, settings.phenotype_size)
         slots = vocabulary.slots[self.codes]  # the two sides of a measurement never meet, whatever is hidden
         self._can_meet = (slots[:, None] != slots)[np.tri(len(slots), k=-1, dtype=bool)]
@@ -185,7 +185,7 @@ class Pool:
         pairs = self._can_meet * (self._pairs if without is None else self._pairs - without.pairs(codes))
         strata = Strata(np.zeros(0, dtype=np.int64), recorded)
         graded = self.vocabulary.graded
-        squares = sum(site.squares(graded) for site in sites)[codes] if graded.any() else None
+        squares = np.sum([site.squares(graded) for site in sites], axis=0)[codes] if graded.any() else None
         counts = PairCounts(codes, self._modes[codes], pairs, singles[:, codes], stays, strata, squares)
         frequencies = np.minimum(singles.sum(axis=0) / np.maximum(sum(site.sent for site in sites), 1), 1)
         n_people = int(sum(site.estimate(site.file.patients) for site in sites))
@@ -197,7 +197,7 @@ class Pool:
         variances = [site.labelled.sum() * (site.file.residual_sd or 0) ** 2 for site in sites]
         spread = np.sqrt(sum(variances) / labelled.sum() or rate * (1 - rate))
         freedom = strata.degrees_of_freedom(labelled).diagonal()
-        covariances = sum(site.excess for site in sites)[codes] / freedom[counts.modes] / spread
+        covariances = np.sum([site.excess for site in sites], axis=0)[codes] / freedom[counts.modes] / spread
         return search, search.associations.outcome(covariances, rate, freedom.max())
 
     @property

@@ -11,6 +11,7 @@ from phenoloom.results.base import Estimate, Number, Record
 from phenoloom.results.performance import Terms
 from phenoloom.results.phenotypes import Phenotype
 
+Count = Annotated[int, Field(ge=0, le=2**53)]
 Sum = Annotated[int | float, Field(ge=0, le=2**53)]  # a count of stays, or a sum of their grades
 
 
@@ -28,17 +29,17 @@ class DomainCounts(Record):
     domain: str
     rule: str  # by which its codes were grouped
     systems: str
-    sent: Sum  # the stays of the sites that record it
-    reached: Sum  # those with a code of it
+    sent: Count  # the stays of the sites that record it
+    reached: Count  # those with a code of it
 
 
 class StratumCounts(Record):
     """Stays of one hospital that have records of the same domains."""
 
     domains: list[str]
-    stays: Sum
-    labelled: Sum  # of known outcome
-    events: Sum
+    stays: Count
+    labelled: Count  # of known outcome
+    events: Count
 
 
 class CodeCounts(Record):
@@ -81,9 +82,9 @@ class SiteCounts(SharedFile):
     """The first round. A pair is two positions in `codes` and the stays with both; those of 0 are not listed."""
 
     kind: Literal["counts"] = "counts"
-    patients: Sum
-    stays: Sum
-    events: Sum  # 0 also where too few are without the event: the file then says nothing of the outcome
+    patients: Count
+    stays: Count
+    events: Count  # 0 also where too few are without the event: the file then says nothing of the outcome
     residual_sd: float | None = Field(None, gt=0)  # of events less expected events, for a time to an event
     measurements_left_out: bool = False
     scales: list[Scale] = Field(default_factory=list)
@@ -116,11 +117,11 @@ class SiteSummary(SharedFile):
     kind: Literal["summary"] = "summary"
     model: str  # its digest
     held_out: bool  # they are the source's own held-out patients, who gave no counts
-    stays: Sum
-    events: Sum
+    stays: Count
+    events: Count
     auc: Estimate | None = None
     calibration: Calibration | None = None
-    members: list[Sum]
+    members: list[Count]
     effects: list[Estimate | None]
 
 

@@ -214,7 +214,9 @@ def _first_round(
     }
     return model, PooledReport(
         phenoloom=__version__,
-        settings={name: value for name, value in shown.items() if name in OPTIONS and name not in LAYOUT},
+        settings={
+            name: value for name, value in shown.items() if name in OPTIONS and name not in {*LAYOUT, "folds"}
+        },
         terms=_TIMED if settings.timed else Terms(),
         stable=STABLE,
         risk="uncalibrated" if model.predicts else "none",
@@ -266,7 +268,7 @@ def _second_round(
     for site, file in zip(sites, files, strict=True):
         if file.model != model_digest(model) or not len(file.members) == len(file.effects) == rank:
             raise InputError(f"{site} is the summary of another model than the one in {folder}")
-    slope = random_effects([file.calibration and file.calibration.slope for file in files], LINEAR)
+    slope = random_effects([file.calibration.slope if file.calibration else None for file in files], LINEAR)
     shifts, estimator = np.full(len(files), np.nan), model.estimator
     if slope.pooled:
         factor = max(slope.pooled.value, MIN_SLOPE)

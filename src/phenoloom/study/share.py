@@ -25,7 +25,15 @@ from phenoloom.pooling.second_round import rounded, site_calibration
 from phenoloom.pooling.sums import scaled_vocabulary
 from phenoloom.prepare.tensors import learn_vocabulary
 from phenoloom.report.pooling import PAGE_MARK, render_shared_page
-from phenoloom.results.pooling import DomainCounts, Scale, Scales, SharedFile, SiteCounts, SiteSummary
+from phenoloom.results.pooling import (
+    Cutoffs,
+    DomainCounts,
+    Scale,
+    Scales,
+    SharedFile,
+    SiteCounts,
+    SiteSummary,
+)
 from phenoloom.study.cross_validate import own_split
 from phenoloom.study.families import FAMILIES
 from phenoloom.study.loading import load_cohort
@@ -149,7 +157,7 @@ def _graded(vocabulary: Vocabulary) -> list[Scale]:
         strict=False,
     )
     return [
-        Scale(domain=domain, code=code, label=label, key=key, grade=asdict(grade))
+        Scale(domain=domain, code=code, label=label, key=key, grade=Cutoffs(**asdict(grade)))
         for domain, code, label, key, grade in rows
         if grade
     ]
@@ -224,9 +232,9 @@ def _summary(model: StudyModel, data: Any, given: Settings, progress: Progress) 
         for name, value in given.chosen().items()
         if OPTIONS[name].section != "model" and value not in (unset.get(name), trained.get(name))
     }
-    cohort, settings = prepare_for(
-        model, data, options | {"outcome": given.outcome or trained.get("outcome")}, progress
-    )
+    # What is hidden is the site's own choice, never the model's.
+    options |= {"min_patients": given.min_patients, "outcome": given.outcome or trained.get("outcome")}
+    cohort, settings = prepare_for(model, data, options, progress)
     split = own_split(cohort)
     cohort = cohort.take(split.test) if split else cohort
     least, outcome, patients = settings.min_patients, outcome_of(cohort), cohort.patients
