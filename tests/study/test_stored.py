@@ -33,6 +33,6 @@ def test_a_stored_report_is_drawn_again(model, tmp_path):
     (tmp_path / ".phenoloom-run.json").write_text(json.dumps({"report.json": ""}))
     redraw(tmp_path, names={1: "Renamed"})
     before, after = (json.loads(file.read_text()) for file in (stored, tmp_path / "report.json"))
-    assert after["performance"] == before["performance"]
+    assert after["performance"] == before["performance"] | {"covariates": None, "covariate_gap": None}
     page = (tmp_path / "report.html").read_text()
     assert "Renamed" in page and "Otsu" not in page

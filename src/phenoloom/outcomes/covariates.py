@@ -94,7 +94,7 @@ def covariate_design(cohort: Cohort) -> np.ndarray:
 
 def _columns(table: pa.Table, name: str, patients: np.ndarray, fewest: int) -> list[CovariateTerm]:
     def common(stays: np.ndarray) -> bool:
-        return np.count_nonzero(np.bincount(patients[stays])) >= fewest
+        return int(np.count_nonzero(np.bincount(patients[stays]))) >= fewest
 
     if pa.types.is_integer(kind := table[name].type) or pa.types.is_floating(kind):
         values = _numbers(table, name)

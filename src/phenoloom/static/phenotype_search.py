@@ -45,7 +45,7 @@ def counted_codes(stays: np.ndarray, known: KnownCodes, phenotype_size: int) -> 
     """The codes whose pairs a fit uses, the most frequent first. `stays` counts those of every code."""
     most = np.clip(2 * len(known.listed) * phenotype_size, MIN_COUNTED_CODES, MAX_COUNTED_CODES)
     by_frequency = np.argsort(-stays, kind="stable")[: np.count_nonzero(stays)]
-    return by_frequency[(np.arange(len(by_frequency)) < most) | known.listed.any(axis=0)[by_frequency]]
+    return by_frequency[(np.arange(len(by_frequency)) < most) | known.listed[:, by_frequency].any(axis=0)]
 
 
 class CountSearch:

@@ -232,7 +232,7 @@ class SupervisedCP(StaticModel):
         if expected is not None:
             own = np.hstack(self.components_), self.loadings_
             self.shrinkage_ = _shrinkage(
-                lambda phenotypes: _points(search.presence, hidden, *phenotypes, search.frequencies),
+                lambda found: _points(search.presence, hidden, found[0], found[1], search.frequencies),
                 y - expected,
                 own,
                 refits,
