@@ -219,6 +219,8 @@ class OrderedSWoTTeD(SWoTTeD):
         members, held = (
             sparse.csr_array(part) for part in (self._matches(X, ordered) > 0, ordered.any(axis=2))
         )
+        if X.graded is not None:  # a pattern explains when a value turned abnormal, but not how far it went
+            held = sparse.csr_array(held.toarray() & ~X.graded)
         shares = _shares(X)
         left = sparse.csr_array(shares * ((shares > 0) > members @ held))
         if not left.nnz:
