@@ -78,7 +78,7 @@ def test_the_methods_and_the_flow_count_those_left_out(report):
     flow = [Exclusion(rules=["adult"], reasons=["were under 18"], left_out=40)]
     cohort = report.cohort.replace(flow=flow, noun="people", window="the year up to the index", stays=300)
     people = report.replace(cohort=cohort)
-    assert [box.count for box in wording.flow(people)] == ["340", "40", "300"]
+    assert [box.size for box in wording.flow(people)] == ["340", "40", "300"]
     for phrase in ("We studied 300 people", "40 who were under 18", "the events of the year up to the index"):
         assert phrase in text(people)
     assert "40 were under 18" in diagrams.flow(people).to_svg()

@@ -22,7 +22,7 @@ _LABELS, _PLOT = 2.25, 1.1  # a panel's widths
 @styled
 def flow(report: ReportData) -> Picture:
     """From the source to the cohort, with those left out at the side."""
-    boxes = [(box.kept, wording.wrap(f"{box.count} {box.text}", 36)) for box in wording.flow(report)]
+    boxes = [(box.kept, wording.wrap(f"{box.size} {box.text}", 36)) for box in wording.flow(report)]
     heights = [0.17 * len(lines) + 0.2 for _, lines in boxes]
     figure, axes = sheet(4.7, sum(heights) + 0.15 * len(boxes) + 0.05)
     top, spine, frames, strokes = 0.1, 1.4, [], []

@@ -159,7 +159,7 @@ def population(report: ReportData) -> str:
 
 class FlowBox(NamedTuple):
     kept: bool
-    count: str
+    size: str
     text: str
 
 
