@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from phenoloom.evaluate.rank_choice import Choice, Trial, choose_rank, choose_window
+from phenoloom.evaluate.rank_choice import Choice, RecurrenceTrial, Trial, choose_rank, choose_window
 
 
 def curve(truth):
@@ -27,3 +27,7 @@ def test_the_shortest_sufficient_window_is_chosen(truth):
         return Choice(4 * pieces, {4 * pieces: curve(truth)(window)})
 
     assert choose_window(ranks, 1.0, 6).chosen == truth
+
+
+def test_recurrence_at_a_high_rank_is_found_though_low_ranks_never_recur():
+    assert choose_rank(lambda rank: RecurrenceTrial(0.5, 1.0 if rank == 15 else 0.3), 50).chosen == 15

@@ -66,7 +66,8 @@ def choose_rank(trial: Callable[[int], Trial], most: int) -> Choice:
     """The rank up to `most` with the best score: gain over rank 1, times stability, over rank ** PRICE.
 
     Ranks climb a ladder until three rungs in a row bring nothing better; then the gaps on both sides of the
-    best are halved until its neighbours have been tried.
+    best are halved until its neighbours have been tried. Recurrence is tried on every rung: with few places,
+    two halves fill them with different ones of many real phenotypes, so low ranks say nothing of high ones.
     """
     trials = {1: trial(1)}
 
@@ -74,7 +75,7 @@ def choose_rank(trial: Callable[[int], Trial], most: int) -> Choice:
         return max(sorted(trials), key=lambda rank: trials[rank].selection_score(trials[1].loss, rank))
 
     for rank in sorted({min(rung, most) for rung in LADDER} - {1}):
-        if sum(tried > best() for tried in trials) == 3:
+        if not isinstance(trials[1], RecurrenceTrial) and sum(tried > best() for tried in trials) == 3:
             break
         trials[rank] = trial(rank)
     while untried := _between_neighbours(best(), sorted(trials)):
