@@ -71,13 +71,18 @@ class Reading(NamedTuple):
 
 def stay_values(cohort: Cohort, vocabulary: Vocabulary) -> sparse.csr_array:
     """(stays, codes): the mean or the last value of the measurement behind each grade. A stored 0 is a value."""
+    return sparse.vstack(list(_stay_values(cohort, vocabulary)), format="csr")
+
+
+def _stay_values(cohort: Cohort, vocabulary: Vocabulary) -> Iterator[sparse.csr_array]:
+    """`stay_values`, for one run of stays at a time."""
     reading = Reading.of(cohort.codes, vocabulary)
-    ones, codes = np.ones(len(cohort.codes), dtype=complex), np.arange(len(cohort.codes))
+    ones, codes = np.ones(len(cohort.codes), dtype=complex), np.arange(len(cohort.codes), dtype=np.int32)
     graded, read = np.flatnonzero(vocabulary.graded), reading.slot >= 0
     square = len(vocabulary), len(vocabulary)
-    into = sparse.csr_array((ones[read], (codes[read], reading.slot[read])), (len(codes), len(vocabulary)))
-    into = into @ sparse.csr_array((np.ones(len(graded)), (vocabulary.slots[graded], graded)), square)
-    pieces = []
+    slots, sides = reading.slot.astype(np.int32), np.array([vocabulary.slots[graded], graded], np.int32)
+    into = sparse.csr_array((ones[read], (codes[read], slots[read])), (len(codes), len(vocabulary)))
+    into = into @ sparse.csr_array((np.ones(len(graded)), tuple(sides)), square)
     for events in in_pieces(cohort.events):
         # One product gives the sums and, as their imaginary parts, the counts; so a sum of 0 stays stored.
         values = reading.usable(events)
@@ -89,8 +94,7 @@ def stay_values(cohort: Cohort, vocabulary: Vocabulary) -> sparse.csr_array:
         rows = terms, events.code, events.offsets.astype(np.int32)
         sums = sparse.csr_array(rows, (len(events.offsets) - 1, len(codes))) @ into
         sums.data = sums.data.real / sums.data.imag
-        pieces.append(sums)
-    return sparse.vstack(pieces, format="csr")
+        yield sums
 
 
 def keeps_last(vocabulary: Vocabulary) -> bool:
@@ -109,18 +113,20 @@ def _only_last(values: np.ndarray, series: np.ndarray) -> np.ndarray:
 def graded(values: np.ndarray, codes: np.ndarray, vocabulary: Vocabulary) -> np.ndarray:
     """The grade of each value, by the cut-offs of its code in the vocabulary."""
     start, full = np.array([(each.start, each.full) if each else (0, 1) for each in vocabulary.grades]).T
-    grades = (values - start[codes]) / (full - start)[codes]
+    grades = (values - start.take(codes)) * (1 / (full - start)).take(codes)
     # Values are held in 32 bits, so one that is written as the cut-off itself may lie a hair beyond it.
-    grades[np.abs(values - start[codes]) <= 3e-7 * np.abs(values)] = 0
-    return np.clip(grades, 0, 1).astype(np.float32)
+    grades *= grades > (3e-7 * np.abs(start / (full - start))).take(codes)
+    return np.minimum(grades, 1, out=grades).astype(np.float32)
 
 
 def stay_grades(cohort: Cohort, vocabulary: Vocabulary) -> sparse.csr_array:
     """(stays, codes): the grades. What was not measured is 0, and so are the codes that are no grades."""
-    grades = stay_values(cohort, vocabulary)
-    grades.data = graded(grades.data, grades.indices, vocabulary)
-    grades.eliminate_zeros()
-    return grades
+    pieces = []
+    for piece in _stay_values(cohort, vocabulary):
+        piece.data = graded(piece.data, piece.indices, vocabulary)
+        piece.eliminate_zeros()
+        pieces.append(piece)
+    return sparse.vstack(pieces, format="csr")
 
 
 def unusable_rows(cohort: Cohort, vocabulary: Vocabulary) -> dict[str, int]:
@@ -189,7 +195,10 @@ def learn_grades(cohort: Cohort, patients: np.ndarray) -> dict[int, list[Grade]]
             (0.0, 1.0) if np.isin(values, (0, 1)).all() and len(values) else possible_range(values)
         )
         drafts[main] = replace(drafts[main], lowest=lowest, highest=highest)
-    means, patient = stay_values(cohort, drafted()).tocsc(), cohort.patients
+    means, patient = (
+        stay_values(cohort, drafted()).tocsc(),
+        cohort.patients,
+    )
     for column, (main, draft) in enumerate(drafts.items()):
         entries = slice(*means.indptr[column : column + 2])
         # Each patient counts once, by the first stay that was measured.
@@ -265,7 +274,8 @@ def require_one_scale(cohort: Cohort, vocabulary: Vocabulary) -> None:
         ):
             raise InputError(
                 f"the values of {grade.name} seem to be in another unit: those with none to convert by have a median "
-                f"of {median:.2g}, where about {grade.start:.3g}{f' {grade.unit}'.rstrip()} is usual. Convert them, or leave the measurement out with --drop-codes"
+                f"of {median:.2g}, where about {grade.start:.3g}{f' {grade.unit}'.rstrip()} is usual. "
+                "Convert them, or leave the measurement out with --drop-codes"
             )
 
 
