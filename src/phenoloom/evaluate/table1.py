@@ -25,7 +25,7 @@ class Factor:
         # Levels after the last that those stays have join the last group.
         joined = np.minimum(coarsened(np.arange(len(self.names)), groups), len(groups) - 1)
         names = [
-            [name for level in np.flatnonzero(joined == group) for name in self.names[level]]
+            [name for level in np.flatnonzero(joined == group).tolist() for name in self.names[level]]
             for group in range(len(groups))
         ]
         return Factor(joined[self.levels], names)
@@ -86,7 +86,8 @@ class Table1:
         measured = np.isfinite(values)
         if not self.suppressor.enough(measured):
             return []
-        values, suppressor, cells = values[measured], self.suppressor.among(measured), []
+        values, suppressor = values[measured], self.suppressor.among(measured)
+        cells: list[Summary | None] = []
         for column in self._columns:
             if column is None or not all(map(suppressor.enough, (own := column[measured], ~own))):
                 cells.append(None)

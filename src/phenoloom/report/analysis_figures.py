@@ -57,7 +57,7 @@ def survival(report: ReportData) -> Picture:
         axes.annotate(
             str(curve.phenotype), points[-1], (4, -3), textcoords="offset points", color=colour, size=8
         )
-        top = {"transform": page, "size": 8, "va": "top"}
+        top: dict[str, Any] = {"transform": page, "size": 8, "va": "top"}
         figure.text(0.1, row - 0.05, "\n".join(label), color=colour, **top)
         at_risk = {point.time: point.at_risk for point in curve.points}
         for tick in drawn.ticks:

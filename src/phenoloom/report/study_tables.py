@@ -99,9 +99,10 @@ def _phenotypes(report: ReportData) -> dict[str, list[Row]]:
 def _analysis(report: ReportData) -> dict[str, list[Row]]:
     if not (analysis := report.analysis):
         return {}
-    table1, numbers = [], []
+    table1: list[Row] = []
+    numbers: list[Row] = []
     for row in analysis.table1:
-        key = {"variable": row.variable, "level": row.level}
+        key: Row = {"variable": row.variable, "level": row.level}
         table1.append(key | {"all": table1_cell(row.overall)})
         cells = {f"phenotype_{number}": row.members[number - 1] for number in analysis.described}
         for column, cell in cells.items():
