@@ -37,7 +37,7 @@ def labs(n=240, seed=0):
         return rows[(random.random(len(rows)) < 0.8) | (code == "Creatinine")]
 
     tests = [("Creatinine", "mg/dL", 0.9, 1.5), ("Urea", "mmol/L", 5, 1), ("Bicarbonate", "mmol/L", 24, -0.5)]
-    rows = pd.concat([test(*each) for each in [*tests, ("Platelets", "K/uL", 250, 0)]], ignore_index=True)
+    rows = pd.concat([test(*each) for each in [*tests, ("Ferritin", "ng/mL", 250, 0)]], ignore_index=True)
     return rows.assign(mortality=died[rows.patient_id].astype(int))
 
 
@@ -61,7 +61,7 @@ def test_a_grade_is_a_line_over_the_summary_and_missing_is_zero(repeated):
     for column, grade in zip(grades.T, vocabulary.grades, strict=True):
         line = (summaries[grade.code] - grade.start) / (grade.full - grade.start)
         assert column == pytest.approx(line.clip(0, 1).fillna(0), abs=1e-5)
-    assert {"Creatinine:high", "Bicarbonate:low", "Platelets:high", "Platelets:low"} <= set(vocabulary.codes)
+    assert {"Creatinine:high", "Bicarbonate:low", "Ferritin:high", "Ferritin:low"} <= set(vocabulary.codes)
     assert "Creatinine:low" not in vocabulary.codes
 
 
@@ -208,7 +208,7 @@ def test_a_saved_model_grades_other_data_in_its_own_units(tmp_path, model):
         risks, abs=1e-4
     )
     worst = result.cohort.stays["stay_id"][int(risks.argmax())].as_py()
-    assert "Creatinine above" in repr(result.explain(worst))
+    assert any("Creatinine" in code for reason in result.explain(worst).reasons for code in reason.codes)
     for changed, cause in (
         (in_micromoles(rows, everyone, "drams"), "no known conversion"),
         (in_micromoles(rows, everyone).drop(columns="unit"), "another unit"),

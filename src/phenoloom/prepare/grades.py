@@ -49,7 +49,7 @@ class Reading(NamedTuple):
     def of(cls, codes: Vocabulary, vocabulary: Vocabulary) -> "Reading":
         slot, columns = vocabulary.sources.locate(codes), np.full((4, len(codes)), np.nan, dtype=np.float32)
         slot[~np.append(vocabulary.graded, False)[slot]] = -1
-        for code in np.flatnonzero(slot >= 0):
+        for code in np.flatnonzero(slot >= 0).tolist():
             grade = vocabulary.grades[slot[code]]
             change = conversion(codes.unit(code), grade.unit, grade.name) or (np.nan, np.nan)
             lowest = -np.inf if grade.lowest is None else grade.lowest
@@ -241,7 +241,7 @@ def require_one_unit(cohort: Cohort, vocabulary: Vocabulary, judged: np.ndarray)
     most = MAX_STRAY_SHARE if _is_own_table(cohort) else 0.5
     faults = [
         (vocabulary.grades[reading.slot[code]], codes.unit(code))
-        for code in strays
+        for code in strays.tolist()
         if rows[code] > most * rows[reading.slot == reading.slot[code]].sum()
     ]
     if faults:
