@@ -129,3 +129,10 @@ def test_stray_quotation_marks_hide_no_rows_of_a_large_file(tmp_path, monkeypatc
     stray = "\n".join(['f1,a,"big, open wound', "2e,b,x", "", 'a3,c,tube 5"'])
     with pytest.raises(InputError, match="line 62 has a quotation mark that is not closed until line 65"):
         account(write(tmp_path / f"e{ending}", *sound, stray, "4,d,y"))
+
+
+def test_prose_whose_lines_happen_to_have_the_headers_width_is_one_cell(tmp_path):
+    note = '"seen, well, home\n' + "eats, walks, sleeps, talks\n" * 3 + 'no pain, no fever, alert, calm"'
+    rows = "".join(f"{i},c{i % 3},2020-01-01 10:00,{note}\n" for i in range(30))
+    (tmp_path / "events.csv").write_text("patient_id,code,time,comment\n" + rows)
+    assert load_cohort(tmp_path / "events.csv", DataOptions()).flow.rows_kept == 30

@@ -162,27 +162,28 @@ def _checked(
 ) -> Iterator[str]:
     """The numbered lines, unless two stray quotation marks would make one cell of the rows between them.
 
-    A cell's further lines are rows if most have the header's width and begin as its own row does, or if
-    there are several and all have that width.
+    A cell's further lines are rows if most have the header's width, and a number, date or id in a column where
+    its own row has one. Where that row has none, they are rows if there are several and all have that width.
     """
 
-    def first_cell(line: str) -> str:
-        return re.sub(r"\w*\d\w*", "0", line.partition(separator)[0].strip('" '))
+    def numbered(text: str) -> set[tuple[int, str]]:
+        shapes = (re.sub(r"\w*\d\w*", "0", cell.strip('" \r\n')) for cell in text.split(separator))
+        return {(column, shape) for column, shape in enumerate(shapes) if "0" in shape and len(shape) < 20}
 
-    opened, beginning, n_lines, n_full, n_alike = 0, "", 0, 0, 0
+    opened, own, n_lines, n_full, n_alike = 0, set[tuple[int, str]](), 0, 0, 0
     for number, line in lines:
         odd = quote and line.count(quote) % 2
         if opened and line.strip():
             n_lines += 1
             if line.count(separator) + 1 == width:
-                n_full, n_alike = n_full + 1, n_alike + (first_cell(line) == beginning)
-            if odd and (2 * n_alike > n_lines or (n_full == n_lines > 2 and width > 3)):
+                n_full, n_alike = n_full + 1, n_alike + bool(own & numbered(line))
+            if odd and (2 * n_alike > n_lines if own else n_full == n_lines > 2 and width > 3):
                 raise InputError(
                     f"cannot read {path}: line {opened} has a quotation mark that is not closed until line {number}"
                 )
             opened *= not odd
         elif odd and (separator + quote) in (separator + line):
-            opened, beginning, n_lines, n_full, n_alike = number, first_cell(line), 0, 0, 0
+            opened, own, n_lines, n_full, n_alike = number, numbered(line), 0, 0, 0
         yield line
 
 
