@@ -43,6 +43,8 @@ def shared_texts(out):
         if file.suffix == ".npz":
             with np.load(file) as model:
                 yield file.name, str(model["header"])
+        elif file.suffix == ".pdf":  # its text is compressed, so read the same figure as SVG
+            yield file.name, file.with_suffix(".svg").read_text(encoding="utf-8")
         elif file.is_file() and file.name != "memberships.parquet":
             yield file.name, file.read_text(encoding="utf-8")
 
