@@ -135,4 +135,4 @@ def test_prose_whose_lines_happen_to_have_the_headers_width_is_one_cell(tmp_path
     note = '"seen, well, home\n' + "eats, walks, sleeps, talks\n" * 3 + 'no pain, no fever, alert, calm"'
     rows = "".join(f"{i},c{i % 3},2020-01-01 10:00,{note}\n" for i in range(30))
     (tmp_path / "events.csv").write_text("patient_id,code,time,comment\n" + rows)
-    assert load_cohort(tmp_path / "events.csv", DataOptions()).flow.rows_kept == 30
+    assert load(tmp_path / "events.csv").flow.rows_kept == 30

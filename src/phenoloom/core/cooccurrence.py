@@ -91,6 +91,7 @@ class Cooccurrence:
         return f"Cooccurrence(shape={self.shape}, nnz={self.nnz})"
 
     def __getitem__(self, key: Any) -> "Cooccurrence":
+        rows: slice | np.ndarray
         if isinstance(key, slice) and key.step is None:  # cutting blocks must not cost a pass over everyone
             begin, end, _ = key.indices(len(self))
             offsets = self.offsets[begin : max(begin, end) + 1]
@@ -218,7 +219,7 @@ def _graded_modes(graded: Any, modes: Sequence[sparse.csr_array]) -> tuple[bool,
     flags = np.asarray(graded)
     if flags.shape != (len(modes),) or flags.dtype != bool:
         raise InputError(f"graded must be one True or False for each of the {len(modes)} matrices")
-    for mode in np.flatnonzero(flags):
+    for mode in np.flatnonzero(flags).tolist():
         if (largest := modes[mode].data.max(initial=0)) > 1:
             raise InputError(f"grades must lie between 0 and 1, but matrix {mode} holds {largest:g}")
     return tuple(flags.tolist()) if flags.any() else ()

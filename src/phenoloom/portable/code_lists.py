@@ -55,7 +55,7 @@ def code_lists(
     form: Form = "icd" if systems and rule != "none" else "undotted" if rule == "prefix" else "exact"
     if form == "exact" and domain in DRUG_DOMAINS and _distinct_in("lower", texts, positions):
         form = "lower"
-    equals, starts_with = defaultdict(set), defaultdict(set)
+    equals, starts_with = defaultdict[int, set[str]](set), defaultdict[int, set[str]](set)
     for text, position in zip(texts, positions, strict=True):
         if position < 0:
             continue
