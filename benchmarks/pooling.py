@@ -12,6 +12,7 @@ from sklearn.metrics import roc_auc_score
 import phenoloom
 from phenoloom.config.settings import Settings
 from phenoloom.outcomes.folds import patient_folds
+from phenoloom.outcomes.logistic import fit_head
 from phenoloom.study.fit import fit_model
 from phenoloom.study.loading import load_cohort
 
@@ -103,7 +104,7 @@ def eicu(seeds=(0,), n_folds=3):
         scores, hidden = [], []
         for seed in seeds:
             group = np.random.default_rng(seed).permutation(cohort.sites.max() + 1)[cohort.sites] % n_groups
-            found = np.full((3, len(cohort)), np.nan)
+            found = np.full((4, len(cohort)), np.nan)
             folds = patient_folds(cohort.patients, cohort.outcome, n_folds, seed)
             for train, test in folds:
                 parts = [cohort.take(train[group[train] == g]) for g in range(n_groups)]
@@ -117,15 +118,26 @@ def eicu(seeds=(0,), n_folds=3):
                     own = test[group[test] == g]
                     if len(own) and np.nansum(part.outcome):
                         found[2, own] = risks(on_rows(part), cohort.take(own))
+                        model = pooled.study_model
+                        seen, unseen = (
+                            model.estimator.transform(model.tensor(c)) for c in (part, cohort.take(own))
+                        )
+                        found[3, own] = unseen @ fit_head(seen, part.outcome)[0]
                 scores += [
-                    [roc_auc_score(cohort.outcome[own], np.nan_to_num(each[own])) for each in found]
+                    [
+                        roc_auc_score(cohort.outcome[own], np.nan_to_num(each[own])) for each in found
+                    ]  # no risk scores 0.5
                     for own in (
                         test[(group[test] == g) & ~np.isnan(cohort.outcome[test])] for g in range(n_groups)
                     )
                     if len(set(cohort.outcome[own])) == 2
                 ]
         means = dict(
-            zip(("AUC, all rows", "AUC, files", "AUC, own"), np.mean(scores, axis=0).tolist(), strict=True)
+            zip(
+                ("all rows", "first-round risk", "own model", "pooled phenotypes, own regression"),
+                np.mean(scores, axis=0).tolist(),
+                strict=True,
+            )
         )
         show([{"groups": n_groups, **means, "pairs hidden": float(np.mean(hidden))}])
 

@@ -131,6 +131,14 @@ def test_a_site_with_too_few_events_sends_no_outcome(sites, first_round, tmp_pat
     assert "for few to send it" in repr(phenoloom.pool(file, first_round[0][1], rank=3))
 
 
+def test_no_risks_are_given_where_nearly_every_codes_outcome_is_hidden(tmp_path):
+    table = hospital("small", n=400).query("code != 'item_30'")
+    table["outcome"] = 1 * table.patient_id.isin(table.patient_id.unique()[:12])
+    pooled = phenoloom.pool(shared(tmp_path, [table], **STUDY), rank=3)
+    assert pooled.metrics["risk"] == "none"
+    assert "gives no risks" in repr(pooled)
+
+
 def test_random_effects_by_hand():
     forest = random_effects([Estimate(x, x - 1.96, x + 1.96) for x in (0, 4)] + [None], LINEAR)
     assert (forest.i_squared, forest.tau**2) == pytest.approx((7 / 8, 7), abs=1e-3)

@@ -11,6 +11,7 @@ from phenoloom.results.pooling import Site
 MIN_ALIGNED_SHARE = (
     0.5  # of a site's entries in a domain; with less, its codes are probably of another system
 )
+WEAK_RISK_FROM = 0.6  # of `Pool.hidden_outcome`
 
 
 def site_account(pool: Pool, number: int, name: str, components: np.ndarray, without: np.ndarray) -> Site:
@@ -90,6 +91,12 @@ def cautions(names: Sequence[str], pool: Pool) -> list[str]:
     if silent := [name for name, file in files.items() if "outcome" in file.settings and not file.events]:
         found.append(
             f"Too few patients had the outcome, or were without it, for {', '.join(silent)} to send it."
+        )
+    if pool.rate and pool.hidden_outcome > WEAK_RISK_FROM:
+        verdict = "so the risks rest on little" if pool.gives_risks else "so the model gives no risks"
+        found.append(
+            f"The outcome is hidden for the codes of {pool.hidden_outcome:.0%} of all entries, {verdict}. "
+            "Fit a regression on the memberships at your own site instead."
         )
     if plain := [name for name, file in files.items() if file.measurements_left_out]:
         found.append(f"The measurements of {', '.join(plain)} are left out: they need agreed --scales.")

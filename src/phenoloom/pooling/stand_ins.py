@@ -10,7 +10,7 @@ from phenoloom.static.phenotype_search import CountSearch
 N_STAND_INS = 20_000
 _PRIOR_VARIANCE = 2.0  # of the log-odds that all phenotypes together explain
 # The stand-ins are a rough copy, so the regression trusts them as it would a cohort with this many events.
-MAX_EVENTS = 20
+MAX_EVENTS = 3
 
 
 def simulate_memberships(

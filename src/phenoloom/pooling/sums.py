@@ -21,6 +21,7 @@ from phenoloom.static.phenotype_search import CountSearch, SearchSettings, count
 
 # A site never sends a code if chance would hardly keep it out of the file, even at half of its rate elsewhere.
 MIN_RELATIVE_RATE, MAX_CHANCE = 0.5, 0.001
+MAX_HIDDEN_OUTCOME = 0.9  # beyond it, risks would follow the rounding and not the patients
 
 
 def joint_vocabulary(files: Sequence[SiteCounts], max_codes: int | None) -> Vocabulary:
@@ -86,7 +87,11 @@ class SiteSums:
         expected = events / np.maximum(self.labelled, 1) @ holders
         if self.file.codes[0].expected is not None:
             expected = self.estimate(self.column("expected"), expected)
-        return np.minimum(self.estimate(self.column("events"), expected), holders.sum(axis=0)) - expected
+        # A hidden count is no evidence unless more was expected. A lower guess would make all codes protective.
+        bands = self.column("events")
+        telling = (bands > 0) | (expected >= self.file.min_patients - 1)
+        observed = np.where(telling, self.estimate(bands, expected), expected)
+        return np.minimum(observed, holders.sum(axis=0)) - expected
 
     def squares(self, graded: np.ndarray) -> np.ndarray:
         """Each code's sum of squares. A hidden one is taken as that of grades spread evenly from 0 to 1."""
@@ -204,3 +209,14 @@ class Pool:
     def rate(self) -> float:
         """The share of labelled stays with the event."""
         return sum(site.events for site in self.sites) / max(sum(s.labelled.sum() for s in self.sites), 1)
+
+    @cached_property
+    def hidden_outcome(self) -> float:
+        """The share of all entries whose code's events are hidden."""
+        files = [site.file for site in self.sites]
+        entries = np.array([(code.stays, code.events == 0) for file in files for code in file.codes])
+        return float(entries.prod(axis=1).sum() / max(entries[:, 0].sum(), 1)) * (files[0].min_patients > 1)
+
+    @property
+    def gives_risks(self) -> bool:
+        return bool(self.rate) and self.hidden_outcome <= MAX_HIDDEN_OUTCOME

@@ -178,7 +178,7 @@ def _first_round(
     estimator.adopt(search.solve(rank, outcome, generator), search, sums.sizes)
     components = np.hstack(estimator.components_)
     memberships = simulate_memberships(search, components, generator)
-    if outcome.n_labelled:
+    if sums.gives_risks:
         _set_risk(estimator, *first_risk(memberships, search, components, outcome, sums.rate))
         estimator.horizon_days_ = settings.learnt.horizon_days
     model = StudyModel(estimator, vocabulary, settings, *membership_scale(memberships))
