@@ -65,7 +65,7 @@ def pooled_metrics(report: PooledReport) -> dict[str, Any]:
 def pooled_summary(report: PooledReport) -> str:
     """For the terminal."""
     lines = [
-        f"{len(report.sites)} sites, about {sum(site.stays for site in report.sites):,} stays",
+        f"Sites: {len(report.sites)}, with about {sum(site.stays for site in report.sites):,} stays",
         *report.cautions,
     ]
     lines += [f"{each.number:>3}  {each.name}" for each in report.phenotypes]
