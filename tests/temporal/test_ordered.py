@@ -2,6 +2,7 @@ from dataclasses import replace
 from itertools import combinations, permutations
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 from hypothesis import given
@@ -134,3 +135,20 @@ def test_untimed_codes_bear_on_the_risk_from_when_they_are_known_and_lie_on_no_s
     assert not model.components_[:, -1].any()
     early, late = (roc_auc_score(y, [risks[step] for risks in model.risk_by_step(X)]) for step in (1, 2))
     assert early < 0.6 < 0.8 < late
+
+
+def test_a_site_that_sends_no_drugs_has_about_the_same_risks():
+    generator, rows = np.random.default_rng(0), []
+    for patient in range(600):
+        septic, site = patient % 2, "AB"[patient >= 400]
+        died = int(generator.random() < (0.5 if septic else 0.1))
+        for domain in ("diagnosis", "drug")[: 1 + (site == "A")]:
+            codes = [f"{domain} {'xy'[septic]}{k}" for k in "abc" if generator.random() < 0.9]
+            rows += [(patient, site, domain, code, generator.integers(3), died) for code in codes]
+    events = pd.DataFrame(rows, columns=["patient_id", "site", "domain", "code", "time", "outcome"])
+    options = {"model": "temporal", "outcome": "outcome", "observe": "stay", "rank": 2, "folds": 2}
+    scores = phenoloom.run(events, **options).memberships.to_pandas()
+    ids = scores.patient_id.astype(int)
+    risks = scores.risk.groupby([ids % 2, ids >= 400]).mean().unstack()
+    np.testing.assert_allclose(risks[True], risks[False], atol=0.05)
+    assert risks.loc[1].min() > 0.4

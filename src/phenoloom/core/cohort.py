@@ -1,6 +1,7 @@
 """The stays under study, their events, and the account of what was left out."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -137,7 +138,7 @@ class Cohort:
         names = self.stays["site"].cast(pa.string()).fill_null("").combine_chunks()
         return names.dictionary_encode().indices.to_numpy()
 
-    @property
+    @cached_property
     def patients(self) -> np.ndarray:
         """A number for each stay's patient, to group folds by."""
         return self.stays["patient_id"].combine_chunks().dictionary_encode().indices.to_numpy()

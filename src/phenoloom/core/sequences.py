@@ -23,6 +23,8 @@ class Sequences:
 
     The codes marked in `graded` are sides of measurements. Their entries say when a value turned abnormal, and
     `grades` has the grade of the stay's values so far, on each step where that changes.
+
+    `missing` is (stays, domains): true where a domain was not recorded. `domain_sizes` counts each one's codes.
     """
 
     WHOLE_STEP = -1
@@ -37,6 +39,8 @@ class Sequences:
     untimed: "Sequences | None" = None
     grades: "Sequences | None" = None
     graded: np.ndarray | None = None
+    missing: np.ndarray | None = None
+    domain_sizes: tuple[int, ...] = ()
 
     @classmethod
     def from_events(
@@ -185,7 +189,14 @@ class Sequences:
     def _with_parts(self, events: "Sequences", cut: Callable[["Sequences"], "Sequences"]) -> "Sequences":
         """`events`, with our `untimed` and `grades` cut in the same way."""
         untimed, grades = (None if part is None else cut(part) for part in (self.untimed, self.grades))
-        return replace(events, untimed=untimed, grades=grades, graded=self.graded)
+        return replace(
+            events,
+            untimed=untimed,
+            grades=grades,
+            graded=self.graded,
+            missing=self.missing,
+            domain_sizes=self.domain_sizes,
+        )
 
     def _entries_at(self, at: np.ndarray, offsets: np.ndarray, lengths: np.ndarray) -> "Sequences":
         durations = None if self.durations is None else self.durations[at]
@@ -249,7 +260,8 @@ class Sequences:
         rows = as_rows(key, len(self))
         offsets, at = take_rows(self.offsets, rows)
         chosen = self._entries_at(at, offsets, self.lengths[rows])
-        return self._with_parts(chosen, lambda part: part[rows])
+        missing = None if self.missing is None else self.missing[rows]
+        return replace(self._with_parts(chosen, lambda part: part[rows]), missing=missing)
 
     def __repr__(self) -> str:
         return f"Sequences({len(self)} stays, {self.n_codes} codes, {int((self.values > 0).sum())} events)"

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
 from phenoloom.core.cooccurrence import Cooccurrence
@@ -25,7 +24,7 @@ from phenoloom.outcomes.logistic import (
 from phenoloom.static.base import StaticModel
 from phenoloom.static.blocks import parts_of
 from phenoloom.static.components import heaviest_first, known_codes, split_modes, unit_rows
-from phenoloom.static.expected_codes import expected_codes
+from phenoloom.static.expected_codes import expected_codes, missing_codes, points_of
 
 if TYPE_CHECKING:
     from phenoloom.static.phenotype_search import CountSearch, Found, PhenotypeSearch, SearchSettings
@@ -199,19 +198,19 @@ class SupervisedCP(StaticModel):
         self.covariate_mean_ = np.nansum(covariates, axis=0) / np.maximum(known.sum(axis=0), 1)
         centred = np.where(known, covariates - self.covariate_mean_, 0)
         rows, rank = sample_classes(y, generator), self.n_components
-        hidden = _hidden_codes(X.missing, X.shape[1:])
+        hidden = missing_codes(X.missing, X.shape[1:])
         sample = (
             search.presence[rows],
-            _hidden_codes(None if X.missing is None else X.missing[rows], X.shape[1:]),
+            missing_codes(None if X.missing is None else X.missing[rows], X.shape[1:]),
         )
 
         def regress(
             components: np.ndarray, loadings: np.ndarray, labels: np.ndarray
         ) -> tuple[np.ndarray, np.ndarray, float]:
             """The coefficients, what they add to every stay's log-odds, and the intercept."""
-            points = _points(*sample, components, loadings, search.frequencies)
+            points = points_of(*sample, components, loadings, search.frequencies)
             coef, intercept = fit_head(np.hstack([points, centred[rows]]), labels[rows])
-            joined = _points(
+            joined = points_of(
                 search.presence, hidden, (coef[:rank] @ components)[None], loadings, search.frequencies
             )
             return coef, joined[:, 0] + centred @ coef[rank:], intercept
@@ -232,7 +231,7 @@ class SupervisedCP(StaticModel):
         if expected is not None:
             own = np.hstack(self.components_), self.loadings_
             self.shrinkage_ = _shrinkage(
-                lambda found: _points(search.presence, hidden, found[0], found[1], search.frequencies),
+                lambda found: points_of(search.presence, hidden, found[0], found[1], search.frequencies),
                 y - expected,
                 own,
                 refits,
@@ -301,32 +300,8 @@ def _shrinkage(
     return float(np.clip(honest / flattered, MIN_SHRINKAGE, 1)) if flattered > 0 else MIN_SHRINKAGE
 
 
-def _hidden_codes(missing: np.ndarray | None, sizes: tuple[int, ...]) -> list[tuple[np.ndarray, np.ndarray]]:
-    """For each pattern of missing modes, its stays and a mask of its codes."""
-    if missing is None:
-        return []
-    patterns = np.unique(missing[missing.any(axis=1)], axis=0)
-    return [(np.flatnonzero((missing == each).all(axis=1)), np.repeat(each, sizes)) for each in patterns]
-
-
-def _points(
-    presence: sparse.csr_array,
-    hidden: list[tuple[np.ndarray, np.ndarray]],
-    components: np.ndarray,
-    loadings: np.ndarray,
-    rates: np.ndarray,
-) -> np.ndarray:
-    """The sums of each stay's weights. A code that is missing adds its weight times its chance."""
-    points = presence @ np.ascontiguousarray(components.T)
-    for stays, codes in hidden:
-        wanted = np.flatnonzero(codes & components.any(axis=0))
-        chances = expected_codes(presence[stays], codes, wanted, loadings, rates)
-        points[stays] += np.einsum("ij,rj->ir", chances, components[:, wanted])
-    return points
-
-
 def _block_points(X: Cooccurrence, fills_missing: bool, *model: np.ndarray) -> np.ndarray:
-    return _points(X.presence(), _hidden_codes(X.missing if fills_missing else None, X.shape[1:]), *model)
+    return points_of(X.presence(), missing_codes(X.missing if fills_missing else None, X.shape[1:]), *model)
 
 
 def _as_covariates(covariates: Any, n_patients: int) -> np.ndarray:

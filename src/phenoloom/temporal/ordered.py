@@ -11,6 +11,7 @@ from phenoloom.core.cooccurrence import Cooccurrence
 from phenoloom.core.sequences import Sequences
 from phenoloom.engine.workers import Workers
 from phenoloom.outcomes.logistic import Regression, check_expected, check_outcome, fit_head
+from phenoloom.static.expected_codes import missing_codes, points_of
 from phenoloom.temporal import projection
 from phenoloom.temporal.estimator import SWoTTeD
 from phenoloom.temporal.lengths import lengths_of
@@ -63,6 +64,8 @@ class OrderedSWoTTeD(SWoTTeD):
     untimed_components_ : (n_components, codes), a bundle's codes that have no time of their own
     ordered_ : (n_components,), True for the patterns and the ordered pairs
     candidates : (any, codes, window), all that showed some order, with a place or not. It is not saved
+    loadings_, frequencies_ : the bundles', as in `SupervisedCP`. The codes of a missing domain count by them
+    mean_matches_ : (patterns,), their mean memberships, which stand in for their codes of a missing domain
     adjusting_coef_ : (codes,), the log-odds of the untimed codes that no phenotype holds; only with an outcome
     """
 
@@ -108,12 +111,10 @@ class OrderedSWoTTeD(SWoTTeD):
         mask: Any = None,
         groups: Any = None,
         sites: Any = None,
-        unsent: Any = None,
         expected: Any = None,
     ) -> Self:
         """As `SWoTTeD.fit`. `sites` names each stay's hospital, so that bundles leave out hospitals' habits.
 
-        `unsent` is the number of codes in each domain, and a (stays, domains) mask of what was not recorded.
         `expected` is each stay's events that covariates or the time at risk account for, as in `SupervisedCP.fit`.
         """
         X, y = self._begin(X, y, mask, groups)
@@ -129,16 +130,14 @@ class OrderedSWoTTeD(SWoTTeD):
             pairs, patterns = self._chosen_by_outcome(X, y, expected, patterns, rng)
         ordered = np.concatenate([pairs, patterns])[: self.n_components]
         self.candidates = np.concatenate([pairs, candidates])
-        self._complete(
-            ordered, len(pairs), X, y, rng, groups=groups, sites=sites, unsent=unsent, expected=expected
-        )
+        self._complete(ordered, len(pairs), X, y, rng, groups=groups, sites=sites, expected=expected)
         self.forecaster_ = list(learn_forecaster(X, ordered.sum(axis=(0, 2)) > 0, rng))
         return self
 
     def drop_orders(self, phenotypes: np.ndarray, X: Any, y: Any = None, **inputs: Any) -> None:
         """Give the places of these patterns (a mask) to bundles, and learn those and the risks again.
 
-        `inputs` are `groups`, `sites`, `unsent` and `expected`, as in `fit`.
+        `inputs` are `groups`, `sites` and `expected`, as in `fit`.
         """
         kept = self.ordered_ & ~phenotypes
         X, n_pairs = self._checked(X), int(self.from_outcome_[kept].sum())
@@ -155,7 +154,10 @@ class OrderedSWoTTeD(SWoTTeD):
         **inputs: Any,
     ) -> None:
         """Put bundles in the places that the `ordered` phenotypes leave, and learn the risks."""
-        bundles = self._bundles(X, y, ordered, rng, **inputs)
+        matches = self._matches(X, ordered)
+        whole = slice(None) if X.missing is None or X.missing.any(axis=1).all() else ~X.missing.any(axis=1)
+        self.mean_matches_ = matches[whole].mean(axis=0).round(2)
+        bundles = self._bundles(X, y, ordered, matches > 0, rng, **inputs)
         untimed = _untimed(X).sum(axis=0) > _presence(X).sum(axis=0)
         on_first_step = np.pad((bundles * ~untimed)[:, :, None], ((0, 0), (0, 0), (0, ordered.shape[2] - 1)))
         self.components_ = np.concatenate([ordered, on_first_step])
@@ -206,19 +208,18 @@ class OrderedSWoTTeD(SWoTTeD):
         X: Sequences,
         y: np.ndarray | None,
         ordered: np.ndarray,
+        follows: np.ndarray,
         rng: np.random.Generator,
-        unsent: Any = None,
         **inputs: Any,
     ) -> np.ndarray:
         """(places left, codes), each with a largest weight of 1."""
         from phenoloom.static import SupervisedCP
 
         bundles = np.zeros((self.n_components - len(ordered), X.n_codes), dtype=np.float32)
+        self.loadings_, self.frequencies_ = np.zeros((1, X.n_codes)), [np.zeros(X.n_codes)]
         if not len(bundles):
             return bundles
-        members, held = (
-            sparse.csr_array(part) for part in (self._matches(X, ordered) > 0, ordered.any(axis=2))
-        )
+        members, held = sparse.csr_array(follows), sparse.csr_array(ordered.any(axis=2))
         if X.graded is not None:  # a pattern explains when a value turned abnormal, but not how far it went
             held = sparse.csr_array(held.toarray() & ~X.graded)
         shares = _shares(X)
@@ -232,7 +233,8 @@ class OrderedSWoTTeD(SWoTTeD):
             random_state=int(rng.integers(2**31)),
             n_jobs=self.n_jobs,
         )
-        weights = np.hstack(model.fit(_by_domain(left, X, unsent), y, **inputs).components_)
+        weights = np.hstack(model.fit(_by_domain(left, X), y, **inputs).components_)
+        self.loadings_, self.frequencies_ = model.loadings_, model.frequencies_
         return np.divide(weights, weights.max(axis=1, keepdims=True), out=bundles, where=weights > 0)
 
     def forecast(self, X: Any, mask: Any = None) -> np.ndarray:
@@ -267,9 +269,14 @@ class OrderedSWoTTeD(SWoTTeD):
         self._set_head(coef[:-1], intercept)
 
     def _memberships(self, X: Sequences) -> np.ndarray:
-        bundles = sparse.csr_array(self._code_weights() * ~self.ordered_[:, None])
-        memberships = (_shares(X) @ bundles.T).toarray()
+        bundles, rates = self._code_weights() * ~self.ordered_[:, None], np.concatenate(self.frequencies_)
+        missing = missing_codes(X.missing, X.domain_sizes)
+        memberships = points_of(_shares(X), missing, bundles, self.loadings_, rates)
         memberships[:, self.ordered_] = self._matches(X, self.components_[self.ordered_])
+        weights = self.components_[self.ordered_].sum(axis=2)
+        for stays, codes in missing:  # what cannot be seen of a pattern counts as usual
+            unseen = weights[:, codes].sum(axis=1) / weights.sum(axis=1)
+            memberships[np.ix_(stays, self.ordered_)] += unseen * self.mean_matches_
         return memberships
 
     def _matches(self, X: Sequences, patterns: np.ndarray) -> np.ndarray:
@@ -310,12 +317,11 @@ def _shares(X: Sequences) -> sparse.csr_array:
     return codes if X.graded is None else sparse.csr_array(codes * ~X.graded) + X.last_grades()
 
 
-def _by_domain(shares: sparse.csr_array, X: Sequences, unsent: Any) -> Cooccurrence:
-    sizes, missing = unsent or ([X.n_codes], None)
-    domains = np.split(np.arange(X.n_codes), np.cumsum(sizes)[:-1])
+def _by_domain(shares: sparse.csr_array, X: Sequences) -> Cooccurrence:
+    domains = np.split(np.arange(X.n_codes), np.cumsum(X.domain_sizes, dtype=int)[:-1])
     graded = None if X.graded is None else [X.graded[codes].any() for codes in domains]
     return Cooccurrence.from_matrices(
-        *(shares[:, codes] for codes in domains), missing=missing, graded=graded
+        *(shares[:, codes] for codes in domains), missing=X.missing, graded=graded
     )
 
 

@@ -34,8 +34,8 @@ class Static(Family):
     def estimator(self, settings: Settings) -> Any:
         from phenoloom import static
 
-        kinds = {"supervised": static.SupervisedCP, "kim": static.KimCP, "plain": static.NonNegativeCP}
-        return kinds[settings.estimator or "supervised"](**settings.estimator_parameters())
+        names = {"supervised": "SupervisedCP", "kim": "KimCP", "plain": "NonNegativeCP"}
+        return getattr(static, names[settings.estimator or "supervised"])(**settings.estimator_parameters())
 
     def fit_inputs(self, cohort: Cohort, vocabulary: Vocabulary, settings: Settings) -> dict[str, Any]:
         inputs = (

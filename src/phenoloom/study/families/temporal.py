@@ -1,6 +1,7 @@
 """How a study uses the temporal model."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -32,7 +33,13 @@ class Temporal(Family):
     timed = True
 
     def tensor(self, cohort: Cohort, vocabulary: Vocabulary) -> Any:
-        return tensors.to_sequences(cohort, vocabulary)
+        X, domains = tensors.to_sequences(cohort, vocabulary), vocabulary.by_domain()
+        missing = np.column_stack([cohort.unsent(domain) for domain in domains])
+        return (
+            replace(X, missing=missing, domain_sizes=tuple(map(len, domains.values())))
+            if missing.any()
+            else X
+        )
 
     def estimator(self, settings: Settings) -> Any:
         from phenoloom.temporal import OrderedSWoTTeD
@@ -40,12 +47,7 @@ class Temporal(Family):
         return OrderedSWoTTeD(**settings.estimator_parameters())
 
     def fit_inputs(self, cohort: Cohort, vocabulary: Vocabulary, settings: Settings) -> dict[str, Any]:
-        domains = vocabulary.by_domain()
-        missing = np.column_stack([cohort.unsent(domain) for domain in domains])
-        return {
-            "sites": cohort.sites,
-            "unsent": (list(map(len, domains.values())), missing) if missing.any() else None,
-        }
+        return {"sites": cohort.sites}
 
     def trial_estimator(self, settings: Settings) -> Any:
         from phenoloom.temporal import SWoTTeD
