@@ -10,6 +10,8 @@ from pathlib import Path
 JOBS = [
     "features.py",
     "reading.py",
+    "reading.py --values --layouts csv parquet",
+    "static_real.py speed",
     "static_speed.py",
     "temporal_speed.py",
     "placement.py",
