@@ -77,7 +77,7 @@ def test_inspect_and_explain(folder):
     assert f"{rows:,}  read" in phenoloom("inspect", folder / "events.csv").output
     assert phenoloom(
         "explain", folder / "out", folder / "events.csv", "--stay", "P00000003"
-    ).output.startswith("Risk ")
+    ).output.startswith("Risk: ")
     assert "--stay ID" in phenoloom("explain", folder / "out", folder / "events.csv").output
 
 

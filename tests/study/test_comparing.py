@@ -76,7 +76,7 @@ def test_the_static_comparison_and_its_files(events, tmp_path):
     assert all(
         text in page for text in ("Limestone", "Retrospective", "Left out: Severity", "data:image/svg")
     )
-    assert not any("P17x" in file.read_text() for file in tmp_path.rglob("*") if file.is_file())
+    assert not any(b"P17x" in file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
     again = phenoloom.compare(events, config=tmp_path / "study.toml", methods="rubik")
     assert by_name(again)["Rubik"]["auc"] == by_name(result)["Rubik"]["auc"]
 

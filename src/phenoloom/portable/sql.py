@@ -38,10 +38,10 @@ def to_sql(definition: Definition, dialect: str | None = None) -> str:
     parts = _lookups(definition, dialect) | _steps(definition)
     query = "WITH " + ",\n".join(f"{name} AS (\n{body}\n)" for name, body in parts.items())
     query += "\n" + _result(definition)
-    if dialect:
+    if dialect not in (None, "sqlite"):
         query = sqlglot.transpile(query, read="postgres", write=dialect, pretty=True)[0]
     heading = f"-- Memberships of {len(definition.phenotypes)} phenotypes, from {definition.written_by}.\n"
-    return f"{heading}-- `events` must hold only the rows of the model's window, from all of its domains.\n{query};\n"
+    return f"{heading}-- `events` must hold only the rows of the model's window, from all of its domains.\n{query}\n"
 
 
 def _lookups(definition: Definition, dialect: str | None) -> dict[str, str]:
