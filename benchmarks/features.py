@@ -44,7 +44,11 @@ def features(folder, model, n_patients, seed):
     else:
         counts, pooled = folder / "counts.json", folder / "pooled"
         yield "export", lambda: phenoloom.export(out, "sql"), ("export", out, "--format", "sql")
-        yield "share", lambda: phenoloom.share(data, out=counts, **options), ("share", data, "--out", counts, *flags)
+        yield (
+            "share",
+            lambda: phenoloom.share(data, out=counts, **options),
+            ("share", data, "--out", counts, *flags),
+        )
         yield "pool", lambda: phenoloom.pool([counts], out=pooled), ("pool", counts, "--out", pooled)
         sizes = [len(positions) for positions in vocabulary.by_domain().values()]
         yield (

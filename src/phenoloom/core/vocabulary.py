@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -99,15 +100,14 @@ class Vocabulary:
             positions = {key: i for i, key in enumerate(map(identity, self.domains, self.codes))}
             keys = map(identity, other.domains, other.codes)
             return np.array([positions.get(key, -1) for key in keys], dtype=np.int64)
+        pairs = zip(other.domains, other.keys, strict=True)
+        return np.fromiter(map(self._positions.get, pairs, repeat(-1)), np.int64, len(other))
+
+    @cached_property
+    def _positions(self) -> dict[tuple[str, str], int]:
         # A code that is its own key, such as the group of a map, also finds the code that is spelt so.
-        by_key, by_text = (
-            {pair: i for i, pair in enumerate(zip(self.domains, column, strict=True))}
-            for column in (self.keys, self.codes)
-        )
-        return np.array(
-            [
-                by_key.get((domain, key), by_text.get((domain, key), -1))
-                for domain, key in zip(other.domains, other.keys, strict=True)
-            ],
-            dtype=np.int64,
-        )
+        return {
+            pair: i
+            for column in (self.codes, self.keys)
+            for i, pair in enumerate(zip(self.domains, column, strict=True))
+        }

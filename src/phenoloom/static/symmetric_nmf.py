@@ -56,7 +56,7 @@ class Solver:
         self._weight, self._penalties = float(outcome.weight), penalties
         self._shared = np.zeros(len(pairs))  # Σ_r W²_rj
         self._free = np.full(len(pairs), FREE, dtype=np.int8)
-        self._scratch = np.empty(len(pairs), dtype=np.float32)
+        self._scratch = np.empty((3, len(pairs)), dtype=np.float32)
         self._phenotypes: list[Phenotype] = []
         self._roles: list[np.ndarray] = []
         self._loss = 0.0
@@ -228,7 +228,7 @@ def _improve(
     ceilings: np.ndarray,
     found: np.ndarray,
     work: np.ndarray,
-    together: np.ndarray,
+    scratch: np.ndarray,
     n: int,
     steps: int,
 ) -> tuple[int, float, float]:
@@ -237,6 +237,7 @@ def _improve(
     A step ranks all codes by what each would gain, and takes the best K if the objective falls.
     """
     codes, weights, new_codes, new_weights, ranks = found[0], work[0], found[1], work[1], work[2]
+    together, values, gains = scratch[0], scratch[1], scratch[2]
     size, m, slope, gain = len(codes), n, 0.0, -np.inf
     for p in range(n):
         new_codes[p], new_weights[p] = codes[p], weights[p]
@@ -262,34 +263,32 @@ def _improve(
             row, weight = pairs[codes[p]], np.float32(weights[p])
             for code in range(len(together)):
                 together[code] += weight * row[code]
+        # Each code's best weight, and its gain there. Without branches, so that it runs on vectors.
+        towards, flat = lam * new_slope, 2 * squares + lam * new_slope**2 + 1e-9
+        for code in range(len(together)):
+            pull = 2 * together[code] + towards * outcome[code]
+            values[code] = pull / (flat + overlap * shared[code])
+            fits = (together[code] > 0) & (pull > 0) & (roles[code] != BARRED)
+            gains[code] = fits * (pull * values[code] - prices[code])
+        for p in range(n):
+            code = codes[p]
+            pull = 2 * together[code] + towards * outcome[code]
+            values[code] = pull / (flat + overlap * shared[code] - 2 * weights[p] ** 2)
+            gains[code] = (min(together[code], pull) > 0) * (pull * values[code] - prices[code])
+            if n == 1 or roles[code] == PINNED:
+                values[code], gains[code] = weights[p], np.inf
         m, bar = 0, 0.0
-        for entry in range(n + len(together)):  # its own codes first, and then all others
-            code = codes[entry] if entry < n else entry - n
-            own, near = weights[entry] if entry < n else 0.0, together[code]
-            pull = 2 * near + lam * new_slope * outcome[code]
-            curvature = 2 * (squares - own * own) + lam * new_slope**2 + overlap * shared[code] + 1e-9
-            if entry < n and (n == 1 or roles[code] == PINNED):
-                rank, value = np.inf, own
-            elif (min(near, pull) > 0) & (pull * pull > (bar + prices[code]) * curvature) and roles[
-                code
-            ] != BARRED:
-                rank, value = pull * pull / curvature - prices[code], pull / curvature
-            else:
-                rank = value = 0.0
-            if entry < n:
-                together[code] = 0
-            if rank > bar:
+        for code in range(len(gains)):
+            if gains[code] > bar:
                 p = min(m, size - 1)
-                while p > 0 and ranks[p - 1] < rank:
-                    ranks[p], new_codes[p], new_weights[p] = (
-                        ranks[p - 1],
-                        new_codes[p - 1],
-                        new_weights[p - 1],
-                    )
+                while p > 0 and ranks[p - 1] < gains[code]:
+                    ranks[p], new_codes[p] = ranks[p - 1], new_codes[p - 1]
                     p -= 1
-                ranks[p], new_codes[p], new_weights[p] = rank, code, value
+                ranks[p], new_codes[p] = gains[code], code
                 m = min(m + 1, size)
                 bar = ranks[m - 1] if m == size else 0.0
+        for p in range(m):
+            new_weights[p] = values[new_codes[p]]
     if n == 1 and roles[codes[0]] != PINNED:  # one code is no group
         return 0, 0.0, 0.0
     return n, slope, gain
