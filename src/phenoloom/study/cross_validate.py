@@ -23,6 +23,7 @@ from phenoloom.study.progress import Progress, timed, within
 from phenoloom.study.reference import covariate_risk, reference_risk
 
 MAX_STAYS = 50_000  # scores use a sample of about this size on larger cohorts
+MIN_REFIT_STAYS, MAX_REFIT_EVENTS = 40_000, 4_000_000  # long records say as much in fewer stays
 MAX_STEPS = 28
 MAX_STAYS_FOR_STEP_RISKS = 5_000  # each step costs a projection
 MAX_STAYS_FOR_FIT = 5_000
@@ -165,10 +166,11 @@ def validate(
 
 def _refits(cohort: Cohort, scored: np.ndarray, final: StudyModel, progress: Progress) -> list[Refit]:
     """One for each fold that can be fitted, since too few patients may be left for any code."""
-    refits = []
+    refits, events_each = [], max(len(cohort.events.code) / len(cohort), 1)
+    most = min(final.family.max_refit_stays, max(MIN_REFIT_STAYS, round(MAX_REFIT_EVENTS / events_each)))
     for (train, test), settings, tell in cross_validation(cohort, final.settings, progress):
         tell("refitting", 0)
-        train = bounded(cohort, train, settings.seed, final.family.max_refit_stays)
+        train = bounded(cohort, train, settings.seed, most)
         with suppress(InputError):
             model = fit_model(cohort.take(train), settings)
             refits.append(Refit(model, train, np.intersect1d(test, scored, assume_unique=True), test))

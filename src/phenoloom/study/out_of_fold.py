@@ -25,26 +25,30 @@ def out_of_fold(
     A patient whose outcome shaped `final` is scored by the refit that left them out, and everyone else by
     `final`. The rows of `refits` count within the training side of `split`.
     """
-    memberships, risks = score_stays(final, cohort)
     if not final.predicts:
-        return memberships, risks
+        return score_stays(final, cohort)
     rows, outcome, patients = (
         split.train if split else np.arange(len(cohort)),
         outcome_of(cohort),
         cohort.patients,
     )
     labelled = rows[outcome.known[rows]]
-    taught, original = np.isin(patients, patients[labelled]), memberships.copy()
+    taught = np.isin(patients, patients[labelled])
     # A fold whose other patients were too few to learn from is told only the overall rate.
-    memberships[taught], risks[taught] = 0, outcome.events[labelled].mean()
+    memberships = np.zeros((len(cohort), len(final.typical)))
+    risks = np.full(len(cohort), outcome.events[labelled].mean())
+    if len(others := np.flatnonzero(~taught)):
+        memberships[others], risks[others] = score_stays(final, cohort.take(others))
     for refit in refits:
         train, test = rows[refit.train], rows[refit.left_out]
         if not len(test := test[taught[test]]):
             continue
-        sample = train[sample_patients(patients[train], MAX_STAYS_FOR_ALIGNMENT, final.settings.seed)]
+        sample = cohort.take(
+            train[sample_patients(patients[train], MAX_STAYS_FOR_ALIGNMENT, final.settings.seed)]
+        )
         partner, similarity = final.phenotypes.counterparts(refit.model.phenotypes)
         counterparts = np.where(similarity >= RECOGNISABLE, partner, -1)
-        mapping = alignment(score_stays(refit.model, cohort.take(sample))[0], original[sample], counterparts)
+        mapping = alignment(score_stays(refit.model, sample)[0], score_stays(final, sample)[0], counterparts)
         own, own_risks = score_stays(refit.model, cohort.take(test))
         memberships[test] = own @ mapping
         if refit.model.predicts:
