@@ -8,10 +8,6 @@ from common import data_folder
 from scipy import sparse
 
 from phenoloom import Cooccurrence
-from phenoloom.core.options import DataOptions
-from phenoloom.prepare.tensors import learn_vocabulary
-from phenoloom.study.families.static import Static
-from phenoloom.study.loading import load_cohort
 
 MIN_PATIENTS = 11
 
@@ -27,6 +23,12 @@ class RealCohort:
 
 def eicu(observe, outcome="mortality"):
     """The stays and codes of `phenoloom run` on the eICU demo."""
+    # Here, so that the other cohorts load under any version.
+    from phenoloom.core.options import DataOptions
+    from phenoloom.prepare.tensors import learn_vocabulary
+    from phenoloom.study.families.static import Static
+    from phenoloom.study.loading import load_cohort
+
     cohort = load_cohort(data_folder() / "eicu-demo", DataOptions(outcome=outcome, observe=observe))
     vocabulary, sites = learn_vocabulary(cohort), cohort.sites
     return RealCohort(

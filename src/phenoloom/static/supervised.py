@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 MAX_PHENOTYPE_SIZE = 1000
 MIN_SHRINKAGE = 0.1  # above 0, so that stays keep their order of risk
 _INNER_FOLDS = 5
+_HELD_OUT_EVENTS = 400  # settle a calibration slope to about 7%, so further inner folds are skipped
 _EVENTS_PER_WEIGHT = 5  # with fewer, the phenotypes flatter the stays whose labels shaped them
 
 
@@ -217,11 +218,14 @@ class SupervisedCP(StaticModel):
 
         coef, log_odds, intercept = regress(np.hstack(self.components_), self.loadings_, y)
         held_out, labelled = log_odds + intercept, ~np.isnan(y)
+        calibrating = labelled
         n_events = min(np.sum(y == 1), np.sum(y == 0)) * search.associations.people_per_stay
         refits = []  # the stays that each inner fold holds out, the labels that it sees, and its phenotypes
         if 2 * _INNER_FOLDS <= n_events < _EVENTS_PER_WEIGHT * np.count_nonzero(self.loadings_[:-1]):
             folds = assign_folds(y, groups, generator, _INNER_FOLDS)
-            for fold in range(_INNER_FOLDS):
+            n_tested = min(_INNER_FOLDS, int(np.ceil(_INNER_FOLDS * _HELD_OUT_EVENTS / n_events)))
+            calibrating = labelled & (folds < n_tested)
+            for fold in range(n_tested):
                 seen = np.where(folds == fold, np.nan, y)
                 if 0 in seen and 1 in seen:
                     phenotypes = search.find(rank, seen, generator, expected)[:2]
@@ -236,7 +240,7 @@ class SupervisedCP(StaticModel):
                 own,
                 refits,
             )
-        slope = calibration(*binned(held_out[labelled], y[labelled]))[0]
+        slope = calibration(*binned(held_out[calibrating], y[calibrating]))[0]
         self._set_head(slope * coef[:rank], best_intercept(*binned(slope * log_odds[labelled], y[labelled])))
         self.covariate_coef_ = slope * coef[rank:]
 
