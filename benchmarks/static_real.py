@@ -86,7 +86,7 @@ def held_out(method, cohort, rank):
             log_odds[test], weights = method(cohort, rank, train, test)
             if weights is not None:
                 sizes += np.count_nonzero(weights, axis=1).tolist()
-                coherences += coherence(weights, presence[test]).tolist()
+                coherences += coherence(weights, presence[test] > 0).tolist()
         scored = ~np.isnan(log_odds + cohort.y)
         y, log_odds = cohort.y[scored], log_odds[scored]
         slope = calibration_slope(1 / (1 + np.exp(-log_odds)), y)
