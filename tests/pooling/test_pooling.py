@@ -1,4 +1,5 @@
 import json
+from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
@@ -11,8 +12,10 @@ import phenoloom
 from phenoloom import InputError
 from phenoloom.cli.commands import app
 from phenoloom.config.settings import Settings
+from phenoloom.core.grade import Grade
 from phenoloom.pooling.second_round import LINEAR, random_effects
 from phenoloom.results.base import Estimate
+from phenoloom.results.pooling import Cutoffs
 from phenoloom.study.fit import fit_model
 from phenoloom.study.loading import load_cohort
 
@@ -180,6 +183,12 @@ def test_measurements_need_agreed_scales(tmp_path):
     assert len(phenoloom.score(tmp_path / "pooled", tables[1])) == 1500
     with pytest.raises(InputError, match="same --scales"):
         phenoloom.pool(files[0], without[1])
+
+
+def test_agreed_scales_keep_every_field_of_a_grade():
+    grade = Grade("k", "k", "Potassium", "mmol/L", 5.0, 6.5, 1.0, 12.0, "last")
+    assert set(Cutoffs.model_fields) == set(asdict(grade))
+    assert Grade(**dict(Cutoffs.model_validate_json(Cutoffs(**asdict(grade)).model_dump_json()))) == grade
 
 
 def test_the_commands_pool_two_layouts_with_no_options(sites, tmp_path):

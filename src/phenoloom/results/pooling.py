@@ -66,6 +66,7 @@ class Cutoffs(Record):
     full: float
     lowest: float | None = None
     highest: float | None = None
+    summary: Literal["mean", "last"] = "mean"
 
 
 class Scale(Record):
